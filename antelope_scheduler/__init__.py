@@ -1,0 +1,83 @@
+"""Delayed tasks and durable cron on Redis, sharing its data with the Node scheduler of AntelopeJS.
+
+The functions here are the methods of one `Scheduler`, `default_scheduler`.
+"""
+
+from . import aio
+from .errors import Abort, InvalidValue, SchedulerError, ScriptsRefused, UnknownHandler
+from .handlers import Task, current_task
+from .inspection import Stats, TaskRecord
+from .js_json import stringify
+from .scheduler import Scheduler, default_scheduler
+from .schedules.schedule import Backfill, Coalesce, Schedule, Skip
+from .schedules.tick import Tick
+from .worker.foreground import Worker
+
+__version__ = "0.1.0"
+
+configure = default_scheduler.configure
+set_handler = default_scheduler.set_handler
+handler = default_scheduler.handler
+declare_handler = default_scheduler.declare_handler
+add_middleware = default_scheduler.add_middleware
+add_task = default_scheduler.add_task
+add_tasks = default_scheduler.add_tasks
+remove_task = default_scheduler.remove_task
+run_tasks = default_scheduler.run_tasks
+update_timer = default_scheduler.update_timer
+enable_listener = default_scheduler.enable_listener
+disable_listener = default_scheduler.disable_listener
+shutdown = default_scheduler.shutdown
+add_schedule = default_scheduler.add_schedule
+remove_schedule = default_scheduler.remove_schedule
+materialize_due = default_scheduler.materialize_due
+list_tasks = default_scheduler.list_tasks
+retry_failed = default_scheduler.retry_failed
+purge_failed = default_scheduler.purge_failed
+stats = default_scheduler.stats
+pause = default_scheduler.pause
+resume = default_scheduler.resume
+
+__all__ = [
+    "Abort",
+    "Backfill",
+    "Coalesce",
+    "InvalidValue",
+    "Schedule",
+    "Scheduler",
+    "SchedulerError",
+    "ScriptsRefused",
+    "Skip",
+    "Stats",
+    "Task",
+    "TaskRecord",
+    "Tick",
+    "UnknownHandler",
+    "Worker",
+    "add_middleware",
+    "add_schedule",
+    "add_task",
+    "add_tasks",
+    "aio",
+    "configure",
+    "current_task",
+    "declare_handler",
+    "default_scheduler",
+    "disable_listener",
+    "enable_listener",
+    "handler",
+    "list_tasks",
+    "materialize_due",
+    "pause",
+    "purge_failed",
+    "remove_schedule",
+    "remove_task",
+    "resume",
+    "retry_failed",
+    "run_tasks",
+    "set_handler",
+    "shutdown",
+    "stats",
+    "stringify",
+    "update_timer",
+]

@@ -1,0 +1,20 @@
+"""The calls of the default scheduler that touch Redis, as coroutines that never block the loop."""
+
+from .scheduler import default_scheduler
+
+add_task = default_scheduler.aio.add_task
+add_tasks = default_scheduler.aio.add_tasks
+remove_task = default_scheduler.aio.remove_task
+run_tasks = default_scheduler.aio.run_tasks
+update_timer = default_scheduler.aio.update_timer
+enable_listener = default_scheduler.aio.enable_listener
+disable_listener = default_scheduler.aio.disable_listener
+shutdown = default_scheduler.aio.shutdown
+remove_schedule = default_scheduler.aio.remove_schedule
+materialize_due = default_scheduler.aio.materialize_due
+list_tasks = default_scheduler.aio.list_tasks
+retry_failed = default_scheduler.aio.retry_failed
+purge_failed = default_scheduler.aio.purge_failed
+stats = default_scheduler.aio.stats
+pause = default_scheduler.aio.pause
+resume = default_scheduler.aio.resume

@@ -1,0 +1,106 @@
+"""Clocks, durations and due times. Points in time are Unix milliseconds; durations are seconds."""
+
+import time
+from datetime import UTC, datetime, timedelta
+from functools import partial
+from numbers import Real
+
+from .errors import InvalidType, InvalidValue
+
+Duration = float | timedelta
+DueTime = float | datetime | timedelta
+
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+MILLISECOND = timedelta(milliseconds=1)
+LAST_MS = 253_402_300_799_999  # the end of the year 9999
+MAX_DURATION = 100 * 365 * 86_400  # threading's timed waits overflow not far above this
+
+# Behind a partial, freezegun does not replace it: heartbeats go on while a test stops the clock.
+monotonic = partial(time.monotonic)
+
+
+def now_ms() -> float:
+    """The process clock, to the microsecond."""
+    return round(time.time() * 1e6) / 1000
+
+
+def ms_from_now(delay: float) -> float:
+    """The time `delay` seconds ahead, rounded like `now_ms` so that the two compare exactly."""
+    return (round(time.time() * 1e6) + round(delay * 1e6)) / 1000
+
+
+def to_ms(name: str, moment: datetime) -> float:
+    """Convert the aware datetime that was passed as argument `name`."""
+    if not isinstance(moment, datetime):
+        raise InvalidType(f"{name} {moment!r} is not a datetime; pass an aware datetime")
+    if moment.utcoffset() is None:
+        raise InvalidValue(
+            f"{name} {moment.isoformat()} has no time zone; "
+            "pass an aware datetime, such as datetime.now(timezone.utc)"
+        )
+    return (moment - EPOCH) / MILLISECOND
+
+
+def to_datetime(ms: float) -> datetime:
+    return EPOCH + timedelta(milliseconds=ms)
+
+
+def score_datetime(score: float) -> datetime | None:
+    """None for a score that is no date: other programs may store any, infinity included."""
+    try:
+        return to_datetime(score)
+    except OverflowError:
+        return None
+
+
+def iso(moment: datetime) -> str:
+    """Write an aware datetime as JavaScript's `toISOString` does."""
+    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)
+
+
+def seconds(name: str, value: Duration, *, allow_zero: bool = True) -> float:
+    """Check the duration that was passed as argument `name`."""
+    if isinstance(value, timedelta):
+        value = value.total_seconds()
+    elif not is_number(value):
+        raise InvalidType(f"{name} {value!r} is not a duration; pass seconds or a timedelta")
+    if not 0 <= value <= MAX_DURATION or (value == 0 and not allow_zero):
+        least = "at least 0" if allow_zero else "above 0"
+        raise InvalidValue(f"{name} {value!r} is out of range; pass seconds {least}, to 100 years")
+    return float(value)
+
+
+def count(name: str, value: int, *, least: int) -> int:
+    """Check the whole number that was passed as argument `name`."""
+    problem = f"{name} {value!r} is not allowed; pass an int of {least} or more"
+    if not isinstance(value, int) or isinstance(value, bool):
+        raise InvalidType(problem)
+    if value < least:
+        raise InvalidValue(problem)
+    return value
+
+
+def due_score(due_time: DueTime) -> float:
+    """Turn a `due_time` into its score in the queue."""
+    fix = "pass Unix milliseconds, an aware datetime or a timedelta from now"
+    if isinstance(due_time, timedelta):
+        score = ms_from_now(due_time.total_seconds())
+    elif isinstance(due_time, datetime):
+        score = to_ms("due_time", due_time)
+    elif not is_number(due_time):
+        raise InvalidType(f"due_time {due_time!r} is a {type(due_time).__name__}; {fix}")
+    elif 1e9 <= due_time < 1e10:
+        raise InvalidValue(f"due_time {due_time} looks like seconds; multiply by 1000, or {fix}")
+    else:
+        score = due_time
+    if 0 <= score <= LAST_MS:
+        return float(score)
+    if score < 0:
+        raise InvalidValue(f"due_time {due_time} is negative, so before 1970; {fix}")
+    if score < float("inf"):
+        raise InvalidValue(f"due_time {due_time} is past the year 9999 (microseconds?); {fix}")
+    raise InvalidValue(f"due_time {due_time} is not a finite number; {fix}")

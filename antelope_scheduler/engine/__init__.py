@@ -1,0 +1,122 @@
+"""Claim, attempt, settle: the machinery that `run_tasks` and `Worker` share."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Protocol
+
+from ..clock import monotonic
+from ..handlers import CURRENT, Registry
+from ..store import Store
+from ..store.queue import Snapshot
+from .batch import Batch
+from .loop import Loop
+from .options import CheckedOptions
+from .pump import Pump
+
+_TIDY_UP = 5  # seconds that ending threads and a last call to Redis may take after a drain
+_STUCK_GRACE = 0.2  # seconds for a handler that was given up on to notice
+
+
+class Companion(Protocol):
+    """A background job that lives as long as its engine."""
+
+    def start(self) -> None: ...
+    def refresh(self) -> None: ...
+    def stop(self) -> None: ...
+    def join(self, timeout: float) -> None: ...
+    def stalled_for(self) -> float: ...
+
+
+class Engine:
+    """One run of a pump and its slots, from start to drain. It is not reused."""
+
+    def __init__(
+        self,
+        store: Store,
+        registry: Registry,
+        options: CheckedOptions,
+        loop: Loop,
+        snapshot: Snapshot | None = None,
+    ) -> None:
+        self.store = store
+        self.options = options
+        self.loop = loop
+        self.once = snapshot is not None
+        self.pump = Pump(store, registry, options, loop, snapshot)
+        self.companions: Sequence[Companion] = ()
+        self._others_done = threading.Event()  # only handlers that called shutdown are left
+        self._ended = threading.Event()
+        self._on_end: Callable[[Engine], None] = lambda _: None
+        self.thread = threading.Thread(target=self._run, name="antelope-pump", daemon=True)
+
+    def start(self, on_end: Callable[["Engine"], None]) -> None:
+        self._on_end = on_end
+        self.loop.on_end(self.drain)
+        for companion in self.companions:
+            companion.start()
+        self.thread.start()
+
+    @property
+    def stopping(self) -> bool:
+        return self.pump.slots.halted
+
+    def refresh(self) -> None:
+        """Take note of new handlers and schedules, and look for due tasks."""
+        self.pump.look()
+        for companion in self.companions:
+            companion.refresh()
+
+    def drain(self, timeout: float | None = None) -> float:
+        """Begin to stop. Safe in a signal handler. Returns when the drain will be over."""
+        timeout = self.options.drain_timeout if timeout is None else timeout
+        if batch := self._callers_batch():
+            batch.spared = True
+        self.pump.stop(timeout)
+        return monotonic() + timeout
+
+    def wait(self, deadline: float) -> bool:
+        """Wait for a drain. Returns whether every handler but the caller finished in time."""
+        timeout = max(0, deadline - monotonic()) + _TIDY_UP
+        if self.loop.is_current():  # waiting would hold up the very handlers waited for
+            return self._only_spared()
+        if self._callers_batch():
+            self._others_done.wait(timeout)
+        elif self._ended.wait(timeout):
+            self.thread.join()
+        return self.pump.held.clean and self._only_spared()
+
+    def join(self) -> None:
+        # In steps: a signal that lands on another thread is handled only when this one wakes.
+        while not self._ended.wait(0.25):
+            pass
+        self.thread.join()
+
+    def _only_spared(self) -> bool:
+        return all(batch.spared for batch in self.pump.held.running.copy())
+
+    def _callers_batch(self) -> Batch | None:
+        if task := CURRENT.get():
+            return next((b for b in self.pump.held.running.copy() if b.task is task), None)
+        return None
+
+    def _run(self) -> None:
+        try:
+            self.pump.run(self._on_drain_pass)
+        finally:
+            self.pump.slots.halted = True
+            self._stop_companions()
+            self.pump.slots.close(_TIDY_UP if self.pump.held.clean else _STUCK_GRACE)
+            for companion in self.companions:
+                companion.join(_TIDY_UP)
+            self._on_end(self)
+            self._others_done.set()
+            self._ended.set()
+
+    def _on_drain_pass(self) -> None:
+        self._stop_companions()
+        if self._only_spared():
+            self._others_done.set()
+
+    def _stop_companions(self) -> None:
+        for companion in self.companions:
+            companion.stop()

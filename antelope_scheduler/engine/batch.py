@@ -1,0 +1,69 @@
+"""A lease's tasks on their way through one slot, and how many a slot should be given."""
+
+import asyncio
+import math
+from collections import deque
+from contextlib import suppress
+
+from ..clock import monotonic
+from ..handlers import Task
+from ..outcomes import Outcome
+from ..store.claims import MAX_TASKS
+from ..store.lease import Lease
+
+_AIM = 0.005  # seconds of work in a batch
+_GROWTH = 8
+
+
+def next_size(size: int, tasks: int, seconds: float) -> int:
+    """The batch size to ask for, after a batch of `tasks` took `seconds`."""
+    affordable = _AIM * tasks / max(seconds, 1e-9)
+    return max(1, int(min(affordable, max(size, _GROWTH * tasks), MAX_TASKS)))
+
+
+class Batch:
+    """Shared by a slot and the pump, with no lock.
+
+    The slot takes from the left of `pending` and the pump from the right, so each task goes to
+    exactly one of them. The slot records a task's outcome before it takes the next.
+    """
+
+    def __init__(self, lease: Lease) -> None:
+        self.lease = lease
+        self.pending = deque(lease.members)
+        # Written by the slot.
+        self.outcomes: dict[bytes, Outcome] = {}  # a finished task that is not here is done
+        self.task: Task | None = None
+        self.coroutine: asyncio.Task[None] | None = None
+        self.needs_loop = False  # it is on the event loop, or waiting for it
+        self.ended_at = 0.0
+        self.spared = False  # its handler called shutdown, which must not wait for it
+        # Written by the pump.
+        self.claimed_at = self.started_at = monotonic()
+        self.settled = False
+        self.lost = False
+        self.abandoned = False
+        self._started = len(self.pending)
+
+    def close(self) -> int:
+        """Take back the tasks that have not started. Returns how many have."""
+        with suppress(IndexError):
+            while True:
+                self.pending.pop()
+                self._started -= 1
+        return self._started
+
+    def running(self) -> Task | None:
+        """After `close`: the task that the slot is still in."""
+        task = self.task
+        if task and self._started and task.member is self.lease.members[self._started - 1]:
+            return task
+        return None
+
+    def flag_cancelled(self) -> None:
+        if task := self.task:
+            task.deadline = -math.inf
+
+    def cancel_coroutine(self) -> None:
+        if coroutine := self.coroutine:
+            coroutine.cancel()

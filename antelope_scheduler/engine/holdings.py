@@ -1,0 +1,135 @@
+"""The batches that a worker holds, from their claim to their settlement. Used by the pump alone."""
+
+import os
+from collections import deque
+
+from ..clock import monotonic
+from ..logs import log
+from ..outcomes import HANDED_BACK, HandedBack
+from ..store.claims import Claims
+from ..store.lease import Lease
+from ..store.leased import RISKY
+from .batch import Batch, next_size
+from .loop import Loop
+from .slots import Slots
+
+SLOW = 0.05  # seconds after its claim at which a batch is cut down to its running task
+
+# Who may hold a risky task. By process id, so that a forked child starts afresh.
+_RISKY_TURN: dict[int, "Holdings"] = {}
+
+
+class Holdings:
+    def __init__(self, claims: Claims, slots: Slots, loop: Loop, concurrency: int) -> None:
+        self._claims = claims
+        self._slots = slots
+        self._loop = loop
+        self._concurrency = concurrency
+        self.running: set[Batch] = set()  # other threads may read a copy
+        self._ready: deque[Batch] = deque()  # claimed, and waiting for a slot
+        self._cuttable: deque[Batch] = deque()  # in the order of their claims
+        self._risky: Batch | None = None
+        self.size = 1  # of the next batches
+        self.taken = 0  # tasks claimed and not handed back
+        self.clean = True  # no handler has been abandoned
+
+    def __len__(self) -> int:
+        return len(self.running) + len(self._ready)
+
+    def accept(self, leases: list[Lease]) -> None:
+        for batch in map(Batch, leases):
+            self._ready.append(batch)
+            self.taken += len(batch.pending)
+            if len(batch.pending) > 1 or len(self) > self._concurrency:
+                self._cuttable.append(batch)
+            if batch.lease.losses >= RISKY:
+                self._risky = batch
+
+    def take_risky_turn(self) -> bool:
+        return not self._risky and _RISKY_TURN.setdefault(os.getpid(), self) is self
+
+    def pass_risky_turn(self) -> None:
+        if not self._risky and _RISKY_TURN.get(os.getpid()) is self:
+            del _RISKY_TURN[os.getpid()]
+
+    def start_ready(self) -> None:
+        while self._ready and len(self.running) < self._concurrency:
+            batch = self._ready.popleft()
+            batch.started_at = monotonic()
+            self.running.add(batch)
+            self._slots.start(batch)
+
+    def retire(self, batch: Batch) -> None:
+        """Settle a batch that its slot has left."""
+        if batch in self.running:
+            self.running.remove(batch)
+            if tasks := batch.close() - batch.lease.first:
+                self.size = next_size(self.size, tasks, batch.ended_at - batch.started_at)
+            self._settle(batch)
+
+    @property
+    def next_cut(self) -> float | None:
+        return self._cuttable[0].claimed_at + SLOW if self._cuttable else None
+
+    def cut_slow(self, now: float) -> None:
+        while self._cuttable:
+            batch = self._cuttable[0]
+            if not batch.settled and now < batch.claimed_at + SLOW:
+                return
+            self._cut(self._cuttable.popleft())
+
+    def renew(self) -> None:
+        held = {b.lease.id: b for b in (*self.running, *self._ready) if not (b.settled or b.lost)}
+        for lease_id in self._claims.renew(batch.lease for batch in held.values()):
+            log.warning("A lease ran out under a running task, so the task may run twice")
+            batch = held[lease_id]
+            batch.lost = True
+            self._cut(batch)
+            batch.flag_cancelled()
+
+    def abandon(self, *, everything: bool) -> None:
+        """Give up on the running tasks, or only on those whose event loop is gone."""
+        for batch in tuple(self.running):
+            if (everything and not batch.spared) or (batch.needs_loop and self._loop.closed):
+                self._abandon(batch)
+
+    def _abandon(self, batch: Batch) -> None:
+        batch.abandoned = True
+        batch.close()
+        if task := batch.running():
+            self.clean = False
+            log.warning("Handler %r did not finish in time; giving up on it", task.handler_name)
+            # A thread goes on running, and plain mode promises not to run a task twice.
+            if batch.needs_loop or not self._claims.at_most_once:
+                batch.outcomes.setdefault(task.member, HANDED_BACK)
+        batch.flag_cancelled()
+        if batch.needs_loop:
+            self._loop.call_soon(batch.cancel_coroutine)
+        self.running.remove(batch)
+        self._settle(batch)
+
+    def _cut(self, batch: Batch) -> None:
+        """Settle all of a batch but the task that it may still be running."""
+        if batch.settled:
+            return
+        started = batch.close()
+        if started and batch.lease.stop - batch.lease.first == 1:
+            return
+        self.size = 1
+        self._settle(batch, keep_last=started > 0)
+        while self._ready:  # they are due after what has just gone back
+            self._settle(self._ready.popleft())
+
+    def _settle(self, batch: Batch, *, keep_last: bool = False) -> None:
+        if batch.settled:
+            return
+        started = batch.close()
+        kept = batch.lease.members[started - 1] if keep_last else None
+        outcomes = {m: batch.outcomes.pop(m) for m in tuple(batch.outcomes) if m is not kept}
+        self.taken -= batch.lease.stop - started
+        self.taken -= sum(isinstance(outcome, HandedBack) for outcome in outcomes.values())
+        self._claims.settle(batch.lease, started, outcomes, keep_last=keep_last)
+        batch.settled = not keep_last
+        if batch is self._risky and batch.settled:
+            self._risky = None
+            self.pass_risky_turn()

@@ -1,0 +1,175 @@
+"""Handlers, the attempt that a handler sees, and what a failure leads to."""
+
+import inspect
+import math
+import threading
+import traceback
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any
+
+from tenacity import wait_fixed
+
+from . import clock, wire
+from .clock import Duration
+from .errors import Abort, InvalidType, UnknownHandler
+from .logs import log
+from .outcomes import Failed, Outcome, Retry
+from .waits import WaitStrategy, evaluate
+
+DEFAULT_WAIT = 5
+_MAX_TRACEBACK = 8192
+
+HandlerFunction = Callable[[str], object]
+
+
+@dataclass(frozen=True, slots=True)
+class Handler:
+    name: str
+    function: HandlerFunction
+    is_async: bool
+    retries: int
+    wait: WaitStrategy
+    timeout: float | None
+
+
+class Task:
+    """One attempt at a task, as `current_task()` and middleware see it."""
+
+    __slots__ = ("attempt", "deadline", "handler", "member", "task_info")
+
+    def __init__(self, handler: Handler, member: bytes, task_info: str, attempt: int) -> None:
+        self.handler = handler
+        self.member = member
+        self.task_info = task_info
+        self.attempt = attempt
+        self.deadline = math.inf  # on the monotonic clock; cancelling moves it into the past
+
+    @property
+    def handler_name(self) -> str:
+        return self.handler.name
+
+    @property
+    def is_last_attempt(self) -> bool:
+        return self.attempt > self.handler.retries
+
+    @property
+    def cancelled(self) -> bool:
+        """Whether the handler should stop: it timed out, lost its lease, or outlasted a drain."""
+        return clock.monotonic() >= self.deadline
+
+    def __repr__(self) -> str:
+        return f"<Task {self.handler_name!r}, attempt {self.attempt}>"
+
+
+Middleware = Callable[[Task], AbstractContextManager[Any]]
+Observer = Callable[[str, Outcome, float], None]  # handler name, outcome, seconds taken
+
+CURRENT: ContextVar[Task | None] = ContextVar("antelope_scheduler.task", default=None)
+
+
+def current_task() -> Task | None:
+    """The attempt that the calling code runs in, or None outside a handler."""
+    return CURRENT.get()
+
+
+class Registry:
+    """What an application has registered.
+
+    Workers read these fields without a lock, so each is replaced whole, under `lock`.
+    """
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.handlers: dict[bytes, Handler] = {}  # those that run here
+        self.names: dict[str, bytes] = {}  # those and the declared ones, with their encoding
+        self.middleware: tuple[Middleware, ...] = ()
+        self.observers: tuple[Observer, ...] = ()
+
+    def set(
+        self,
+        name: str,
+        function: HandlerFunction,
+        retries: int,
+        wait: Duration | WaitStrategy,
+        timeout: Duration | None,
+    ) -> None:
+        encoded = wire.encode_name(name)
+        if not callable(function):
+            raise InvalidType(f"handler {name!r} is {function!r}; pass a function of the task info")
+        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+            raise InvalidType(f"handler {name!r} is a generator, so would never run; drop `yield`")
+        handler = Handler(
+            name,
+            function,
+            any(map(inspect.iscoroutinefunction, (function, type(function).__call__))),
+            clock.count("retries", retries, least=0),
+            wait if callable(wait) else wait_fixed(clock.seconds("wait", wait)),
+            None if timeout is None else clock.seconds("timeout", timeout, allow_zero=False),
+        )
+        with self.lock:
+            self.handlers = self.handlers | {encoded: handler}
+        self.declare(name)
+
+    def declare(self, name: str) -> None:
+        encoded = wire.encode_name(name)
+        with self.lock:
+            self.names = self.names | {name: encoded}
+
+    def add_middleware(self, middleware: Middleware) -> None:
+        if not callable(middleware):
+            raise InvalidType(
+                f"middleware {middleware!r} is not callable; "
+                "pass a function that takes the task and returns a context manager"
+            )
+        with self.lock:
+            self.middleware += (middleware,)
+
+    def add_observer(self, observer: Observer) -> None:
+        with self.lock:
+            self.observers += (observer,)
+
+    def remove_observer(self, observer: Observer) -> None:
+        with self.lock:
+            self.observers = tuple(other for other in self.observers if other != observer)
+
+    def known(self, name: str) -> bytes:
+        """The encoded name of a handler that is set or declared."""
+        try:
+            return self.names[name]
+        except (KeyError, TypeError):
+            raise UnknownHandler(f"Unknown SchedulerUtil handler: {name}") from None
+
+
+def after_failure(task: Task, error: BaseException) -> Retry | Failed:
+    """Decide what a failed attempt leads to, and log it."""
+    if task.is_last_attempt or isinstance(error, Abort):
+        return give_up(task.handler_name, task.attempt, error)
+    try:
+        wait = evaluate(task.handler.wait, task.attempt, error)
+    except Exception:
+        log.exception("The wait of handler %r is broken; using the default", task.handler_name)
+        wait = DEFAULT_WAIT
+    log.warning(
+        "Handler %r failed on attempt %d; retrying in %g s",
+        task.handler_name,
+        task.attempt,
+        wait,
+        exc_info=error,
+    )
+    return Retry(task.attempt, clock.ms_from_now(wait))
+
+
+def give_up(handler_name: str, attempts: int, error: BaseException) -> Failed:
+    log.error(
+        "Handler %r failed on attempt %d; the task goes to the failed set",
+        handler_name,
+        attempts,
+        exc_info=error,
+    )
+    text = "".join(traceback.format_exception(error))
+    if len(text) > _MAX_TRACEBACK:
+        text = f"{text[: _MAX_TRACEBACK // 2]}\n[...]\n{text[-_MAX_TRACEBACK // 2 :]}"
+    return Failed(attempts, clock.now_ms(), text)

@@ -1,0 +1,100 @@
+"""Which ticks an observation queues, and where it leaves the cursor. No Redis, no clock."""
+
+import json
+import math
+from dataclasses import asdict, dataclass, field, replace
+
+from ..clock import seconds
+from .schedule import Backfill, Coalesce, Schedule, Skip
+
+MAX_TICKS = 1000  # in one observation; a longer backfill goes on in the next
+# Seconds for which a definition that was displaced keeps its next tick. Two live definitions
+# displace each other all the time, and would otherwise never fire.
+_RESUME_WITHIN = 10
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """What is stored for a schedule. Instants are Unix seconds."""
+
+    cron: str
+    timezone: str
+    handler: str
+    next: int  # the first tick not yet dealt with
+    last: int = -1  # the latest tick queued, under any definition
+    backfill_to: int = -1  # the ticks up to this were chosen already, and are still to be queued
+    displaced: dict[str, int] = field(default_factory=dict)  # other definitions' `next`
+
+    @classmethod
+    def decode(cls, stored: bytes) -> "Cursor":
+        return cls(**json.loads(stored))
+
+    def encode(self) -> bytes:
+        return json.dumps(asdict(self)).encode()
+
+    @property
+    def definition(self) -> str:
+        return f"{self.cron} {self.timezone}"
+
+    def set_aside(self) -> "Cursor":
+        """This cursor as it stands for another definition, or when it is only a memory."""
+        return replace(self, cron="", displaced=self.displaced | {self.definition: self.next})
+
+
+@dataclass(frozen=True)
+class Plan:
+    cursor: Cursor
+    ticks: list[tuple[int, int]]  # each with the earliest tick that it stands for
+    dropped: tuple[int, int] | None = None  # the first and the last
+
+
+def plan(schedule: Schedule, stored: Cursor | None, now: float) -> Plan:
+    cursor = _adopt(schedule, stored, now)
+    if cursor.next > now:
+        return Plan(cursor, [])
+    cron, policy = schedule.times, schedule.missed
+    resumed = isinstance(policy, Backfill) and cursor.next <= cursor.backfill_to
+    latest = cursor.backfill_to if resumed else cron.at_or_before(math.floor(now))
+    first = cursor.next if resumed else _first_to_run(schedule, cursor.next, latest, now)
+
+    ticks: list[tuple[int, int]] = []
+    following = first
+    while following <= latest and len(ticks) < MAX_TICKS:
+        ticks.append((following, cursor.next if isinstance(policy, Coalesce) else following))
+        following = cron.at_or_after(following + 1)
+    dropped = None
+    if first > cursor.next and not isinstance(policy, Coalesce):
+        dropped = cursor.next, cron.at_or_before(first - 1)
+    last = ticks[-1][0] if ticks else cursor.last
+    backfill_to = latest if following <= latest else -1
+    return Plan(replace(cursor, next=following, last=last, backfill_to=backfill_to), ticks, dropped)
+
+
+def _adopt(schedule: Schedule, stored: Cursor | None, now: float) -> Cursor:
+    """The cursor for this definition of the schedule."""
+    cron, future = schedule.times, math.floor(now) + 1
+    cursor = Cursor(cron.expression, cron.zone.key, schedule.handler_name, future)
+    if stored is None:
+        cursor = replace(cursor, next=schedule.earliest if schedule.start_at else future)
+    elif stored.definition == cursor.definition:
+        cursor = replace(stored, handler=schedule.handler_name)
+    else:
+        others = (stored.set_aside() if stored.cron else stored).displaced
+        others = {key: at for key, at in others.items() if at >= now - _RESUME_WITHIN}
+        start = max(others.pop(cursor.definition, future), stored.last + 1)
+        cursor = replace(cursor, next=start, last=stored.last, displaced=others)
+    return replace(cursor, next=cron.at_or_after(max(cursor.next, schedule.earliest)))
+
+
+def _first_to_run(schedule: Schedule, earliest: int, latest: int, now: float) -> int:
+    """Of the due ticks, from `earliest` to `latest`. A later one means that none runs."""
+    cron, policy = schedule.times, schedule.missed
+    if isinstance(policy, Skip) and now - latest > seconds("grace", policy.grace):
+        return cron.at_or_after(latest + 1)
+    wanted = policy.max_backfill if isinstance(policy, Backfill) else 1
+    if wanted > latest - earliest:
+        return earliest
+    first = latest
+    while wanted > 1 and first > earliest:
+        first, wanted = cron.at_or_before(first - 1), wanted - 1
+    return first

@@ -1,0 +1,52 @@
+"""One firing of a schedule, as its handler receives it."""
+
+import json
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from ..clock import iso
+from ..errors import InvalidValue
+from ..js_json import stringify
+
+
+@dataclass(frozen=True)
+class Tick:
+    id: str
+    schedule_name: str
+    scheduled_at: datetime
+    missed_from: datetime
+    missed_to: datetime
+    payload: Any = None
+
+    @classmethod
+    def at(cls, schedule_name: str, scheduled_at: datetime, missed_from: datetime) -> "Tick":
+        tick_id = f"{schedule_name}/{iso(scheduled_at)}"
+        return cls(tick_id, schedule_name, scheduled_at, missed_from, scheduled_at)
+
+    @classmethod
+    def parse(cls, task_info: str) -> "Tick":
+        """Read the info of a task that a schedule added."""
+        try:
+            fields = json.loads(task_info)
+            at, start, end = (
+                datetime.fromisoformat(fields[key])
+                for key in ("scheduledAt", "missedFrom", "missedTo")
+            )
+            return cls(fields["id"], fields["scheduleName"], at, start, end, fields.get("payload"))
+        except (ValueError, KeyError, TypeError) as error:
+            raise InvalidValue(
+                "task_info is not a tick; use Tick.parse only on tasks that a Schedule added"
+            ) from error
+
+    def to_info(self) -> str:
+        return stringify(
+            {
+                "id": self.id,
+                "scheduleName": self.schedule_name,
+                "scheduledAt": self.scheduled_at,
+                "missedFrom": self.missed_from,
+                "missedTo": self.missed_to,
+                "payload": self.payload,
+            }
+        )

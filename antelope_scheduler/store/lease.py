@@ -1,0 +1,54 @@
+"""A batch of tasks that has left the queue, and the form in which Redis holds it."""
+
+import math
+from dataclasses import dataclass
+
+from ..wire import Entry
+
+SEPARATOR = b"\xff"
+_LONG_AGO = 1e15
+
+
+@dataclass(slots=True, eq=False)
+class Lease:
+    """Of `members`, those from `first` up to `stop` are still held."""
+
+    members: list[bytes]
+    scores: list[float]  # of every `stride`-th member, and of the last
+    stride: int = 1
+    first: int = 0
+    stop: int = 1
+    losses: int = 0  # the leases that its tasks have lost before
+    id: bytes = b""
+    stamp: bytes = b""  # the server's time of the claim, in microseconds
+
+    @classmethod
+    def decode(cls, lease_id: bytes, fence: bytes, batch: bytes) -> "Lease":
+        stamp, first, stop = parse_fence(fence)
+        count = int(batch[: batch.index(b" ")])
+        # A member that holds the separator is always claimed alone, so is not split here.
+        members = batch.split(SEPARATOR, count)
+        _, losses, stride, *scores = members.pop(0).split()
+        return cls(
+            members, [*map(float, scores)], int(stride), first, stop, int(losses), lease_id, stamp
+        )
+
+    @property
+    def fence(self) -> bytes:
+        """What a settlement must show. It differs for each claim, and after each settlement."""
+        return b"%b %d %d" % (self.stamp, self.first, self.stop)
+
+    def entry(self, index: int) -> Entry:
+        """A member with its score, or with one between its neighbours' that keeps the order."""
+        sample, offset = divmod(index, self.stride)
+        score = self.scores[sample]
+        if offset and score != (following := self.scores[sample + 1]):
+            span = min(self.stride, len(self.members) - 1 - sample * self.stride)
+            low = score if score > -math.inf else following - _LONG_AGO
+            score = following - (following - low) * (span - offset) / span
+        return score, self.members[index]
+
+
+def parse_fence(fence: bytes) -> tuple[bytes, int, int]:
+    stamp, first, stop = fence.split()
+    return stamp, int(first), int(stop)

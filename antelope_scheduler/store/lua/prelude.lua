@@ -1,0 +1,59 @@
+-- Put before each script. KEYS 7 and 8 (retries, failed) appear only in the writes of settle.lua.
+--
+-- A full Redis lets a script write only if its first write frees memory, so each begins with a
+-- removal. Scores stay strings, because Lua would print them rounded.
+local queue, leases, fences, batches, crashes, paused = unpack(KEYS, 1, 6)
+local call, concat = redis.call, table.concat
+
+local SEPARATOR = '\255' -- in no UTF-8 text
+local MAX_SCORES = 32
+
+local time = call('TIME')
+local server_ms = time[1] * 1000 + math.floor(time[2] / 1000)
+
+local function expiry(lease_ms)
+  return string.format('%.0f', server_ms + lease_ms)
+end
+
+-- The scores of evenly spaced members of a queued range, with the first and the last. They are
+-- enough to hand the range back in order, and reading every score would cost a third of the speed.
+local function sample_scores(members, first, last)
+  local stride, sample = math.ceil((last - first + 1) / MAX_SCORES), {}
+  for i = first, last - 1, stride do
+    sample[#sample + 1] = members[i]
+  end
+  sample[#sample + 1] = members[last]
+  return stride .. ' ' .. concat(call('ZMSCORE', queue, unpack(sample)), ' ')
+end
+
+-- Put members that have left the queue under a lease, and add it to `reply`.
+local function open_lease(reply, id, lease_ms, count, lost, scores, joined)
+  local fence = string.format('%s%06d 0 %d', time[1], time[2], count)
+  local batch = count .. ' ' .. lost .. ' ' .. scores .. SEPARATOR .. joined
+  call('ZADD', leases, expiry(lease_ms), id)
+  call('HSET', fences, id, fence)
+  call('HSET', batches, id, batch)
+  reply[#reply + 1] = {id, fence, batch}
+end
+
+-- What a claim answers before it takes anything: the leases that it opened already, if it is being
+-- sent again after a lost reply, or that the queue is paused.
+local function early_answer(claim_id, slots, lease_ms)
+  local ids, reply = {}, {}
+  for i = 1, slots do
+    ids[i] = claim_id .. '.' .. i
+  end
+  for i, fence in ipairs(call('HMGET', fences, unpack(ids))) do
+    if fence then
+      call('ZREM', leases, ids[i])
+      call('ZADD', leases, expiry(lease_ms), ids[i])
+      reply[#reply + 1] = {ids[i], fence, call('HGET', batches, ids[i])}
+    end
+  end
+  if #reply > 0 then
+    return {'-inf', reply}
+  elseif call('EXISTS', paused) == 1 then
+    return {'inf', reply}
+  end
+end
+
