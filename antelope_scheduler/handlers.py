@@ -1,14 +1,13 @@
 """Handlers, the attempt that a handler sees, and what a failure leads to."""
 
 import inspect
-import math
 import threading
 import traceback
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 from tenacity import wait_fixed
 
@@ -35,17 +34,23 @@ class Handler:
     timeout: float | None
 
 
+class Slot(Protocol):
+    """Where an attempt runs."""
+
+    spared: bool
+
+    @property
+    def cancelled(self) -> bool: ...
+
+
+@dataclass(slots=True, repr=False)
 class Task:
     """One attempt at a task, as `current_task()` and middleware see it."""
 
-    __slots__ = ("attempt", "deadline", "handler", "member", "task_info")
-
-    def __init__(self, handler: Handler, member: bytes, task_info: str, attempt: int) -> None:
-        self.handler = handler
-        self.member = member
-        self.task_info = task_info
-        self.attempt = attempt
-        self.deadline = math.inf  # on the monotonic clock; cancelling moves it into the past
+    handler: Handler
+    task_info: str
+    attempt: int
+    slot: Slot
 
     @property
     def handler_name(self) -> str:
@@ -58,7 +63,7 @@ class Task:
     @property
     def cancelled(self) -> bool:
         """Whether the handler should stop: it timed out, lost its lease, or outlasted a drain."""
-        return clock.monotonic() >= self.deadline
+        return self.slot.cancelled
 
     def __repr__(self) -> str:
         return f"<Task {self.handler_name!r}, attempt {self.attempt}>"
@@ -67,12 +72,19 @@ class Task:
 Middleware = Callable[[Task], AbstractContextManager[Any]]
 Observer = Callable[[str, Outcome, float], None]  # handler name, outcome, seconds taken
 
-CURRENT: ContextVar[Task | None] = ContextVar("antelope_scheduler.task", default=None)
+# A task, or the arguments to make one: most handlers never ask, and making one takes a while.
+CURRENT: ContextVar[Task | tuple[Handler, str, int, Slot] | None] = ContextVar(
+    "antelope_scheduler.task", default=None
+)
 
 
 def current_task() -> Task | None:
     """The attempt that the calling code runs in, or None outside a handler."""
-    return CURRENT.get()
+    task = CURRENT.get()
+    if isinstance(task, tuple):
+        task = Task(*task)
+        CURRENT.set(task)
+    return task
 
 
 class Registry:
@@ -87,6 +99,7 @@ class Registry:
         self.names: dict[str, bytes] = {}  # those and the declared ones, with their encoding
         self.middleware: tuple[Middleware, ...] = ()
         self.observers: tuple[Observer, ...] = ()
+        self.direct: dict[bytes, Handler] = {}  # the sync ones that need nothing around the call
 
     def set(
         self,
@@ -109,7 +122,7 @@ class Registry:
             wait if callable(wait) else wait_fixed(clock.seconds("wait", wait)),
             None if timeout is None else clock.seconds("timeout", timeout, allow_zero=False),
         )
-        with self.lock:
+        with self._changing():
             self.handlers = self.handlers | {encoded: handler}
         self.declare(name)
 
@@ -124,16 +137,23 @@ class Registry:
                 f"middleware {middleware!r} is not callable; "
                 "pass a function that takes the task and returns a context manager"
             )
-        with self.lock:
+        with self._changing():
             self.middleware += (middleware,)
 
     def add_observer(self, observer: Observer) -> None:
-        with self.lock:
+        with self._changing():
             self.observers += (observer,)
 
     def remove_observer(self, observer: Observer) -> None:
-        with self.lock:
+        with self._changing():
             self.observers = tuple(other for other in self.observers if other != observer)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        with self.lock:
+            yield
+            bare = {} if self.middleware or self.observers else self.handlers
+            self.direct = {name: h for name, h in bare.items() if not (h.is_async or h.timeout)}
 
     def known(self, name: str) -> bytes:
         """The encoded name of a handler that is set or declared."""

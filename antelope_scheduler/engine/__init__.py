@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from ..clock import monotonic
-from ..handlers import CURRENT, Registry
+from ..handlers import Registry, Slot, current_task
 from ..store import Store
 from ..store.queue import Snapshot
-from .batch import Batch
 from .loop import Loop
 from .options import CheckedOptions
 from .pump import Pump
@@ -94,10 +93,9 @@ class Engine:
     def _only_spared(self) -> bool:
         return all(batch.spared for batch in self.pump.held.running.copy())
 
-    def _callers_batch(self) -> Batch | None:
-        if task := CURRENT.get():
-            return next((b for b in self.pump.held.running.copy() if b.task is task), None)
-        return None
+    def _callers_batch(self) -> Slot | None:
+        task = current_task()
+        return task.slot if task and task.slot in self.pump.held.running else None
 
     def _run(self) -> None:
         try:

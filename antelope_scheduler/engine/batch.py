@@ -6,7 +6,6 @@ from collections import deque
 from contextlib import suppress
 
 from ..clock import monotonic
-from ..handlers import Task
 from ..outcomes import Outcome
 from ..store.claims import MAX_TASKS
 from ..store.lease import Lease
@@ -33,7 +32,8 @@ class Batch:
         self.pending = deque(lease.members)
         # Written by the slot.
         self.outcomes: dict[bytes, Outcome] = {}  # a finished task that is not here is done
-        self.task: Task | None = None
+        self.member: bytes | None = None  # set before it leaves `pending`
+        self.deadline = math.inf  # of that member's handler
         self.coroutine: asyncio.Task[None] | None = None
         self.needs_loop = False  # it is on the event loop, or waiting for it
         self.ended_at = 0.0
@@ -53,16 +53,14 @@ class Batch:
                 self._started -= 1
         return self._started
 
-    def running(self) -> Task | None:
-        """After `close`: the task that the slot is still in."""
-        task = self.task
-        if task and self._started and task.member is self.lease.members[self._started - 1]:
-            return task
-        return None
+    def running(self) -> bytes | None:
+        """After `close`: the member that the slot is still in."""
+        last = self.lease.members[self._started - 1] if self._started else None
+        return last if last is self.member else None
 
-    def flag_cancelled(self) -> None:
-        if task := self.task:
-            task.deadline = -math.inf
+    @property
+    def cancelled(self) -> bool:
+        return self.lost or self.abandoned or monotonic() >= self.deadline
 
     def cancel_coroutine(self) -> None:
         if coroutine := self.coroutine:

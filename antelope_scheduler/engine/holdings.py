@@ -3,6 +3,7 @@
 import os
 from collections import deque
 
+from .. import wire
 from ..clock import monotonic
 from ..logs import log
 from ..outcomes import HANDED_BACK, HandedBack
@@ -85,7 +86,6 @@ class Holdings:
             batch = held[lease_id]
             batch.lost = True
             self._cut(batch)
-            batch.flag_cancelled()
 
     def abandon(self, *, everything: bool) -> None:
         """Give up on the running tasks, or only on those whose event loop is gone."""
@@ -96,13 +96,13 @@ class Holdings:
     def _abandon(self, batch: Batch) -> None:
         batch.abandoned = True
         batch.close()
-        if task := batch.running():
+        if member := batch.running():
             self.clean = False
-            log.warning("Handler %r did not finish in time; giving up on it", task.handler_name)
+            name = wire.to_text(wire.split(member)[1] or b"")
+            log.warning("Handler %r did not finish in time; giving up on it", name)
             # A thread goes on running, and plain mode promises not to run a task twice.
             if batch.needs_loop or not self._claims.at_most_once:
-                batch.outcomes.setdefault(task.member, HANDED_BACK)
-        batch.flag_cancelled()
+                batch.outcomes.setdefault(member, HANDED_BACK)
         if batch.needs_loop:
             self._loop.call_soon(batch.cancel_coroutine)
         self.running.remove(batch)

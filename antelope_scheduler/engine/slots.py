@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import math
 import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator
@@ -71,7 +72,7 @@ class Slots:
 
     def _route(self, batch: Batch, *, on_loop: bool = False) -> None:
         """Send a batch to where its next task runs, or back to the pump."""
-        batch.task = batch.coroutine = None
+        batch.member, batch.coroutine, batch.deadline = None, None, math.inf
         try:
             handler = self._registry.handlers.get(wire.split(batch.pending[0])[1] or b"")
         except IndexError:
@@ -111,42 +112,55 @@ class Slots:
         """The batch's next task, if it is of the given kind and may start."""
         try:
             member = batch.pending[0]
-            name, _, info = member.partition(b":")
-            handler, retry = self._registry.handlers.get(name), 0
-            if handler is None:
-                retry, retried, info = wire.split(member)
-                handler = self._registry.handlers[retried or b""]
+            retry, name, info = wire.split(member)
+            handler = self._registry.handlers[name or b""]
             if self.halted or handler.is_async is not is_async:
                 return None
-            try:
-                batch.task = task = Task(handler, member, info.decode(), retry + 1)
-            except UnicodeDecodeError as error:
-                batch.task = None
-                self._reject(batch, batch.pending.popleft(), error)
-                return None
+            batch.member = member
             batch.pending.popleft()
         except IndexError:  # it is empty, or the pump has just taken the rest
             return None
-        if handler.timeout:
-            task.deadline = monotonic() + handler.timeout
+        try:
+            task = Task(handler, info.decode(), retry + 1, batch)
+        except UnicodeDecodeError as error:
+            self._reject(batch, member, error)
+            return None
+        batch.deadline = monotonic() + handler.timeout if handler.timeout else math.inf
         CURRENT.set(task)
         return task
 
     def _run_on_thread(self, batch: Batch) -> None:
-        registry, outer = self._registry, CURRENT.get()
+        outer = CURRENT.get()
         try:
-            while task := self._take(batch, False):
-                if registry.middleware or registry.observers:
-                    with self._attempt(batch, task):
-                        self._resolve(batch, task, task.handler.function(task.task_info))
-                    continue
-                try:  # the same as the above, at a fifth of the cost
-                    if (result := task.handler.function(task.task_info)) is not None:
-                        self._resolve(batch, task, result)
-                except BaseException as error:
-                    self._fail(batch, task, error)
+            while True:
+                self._run_direct(batch)
+                if not (task := self._take(batch, False)):
+                    return
+                with self._attempt(batch, task):
+                    self._resolve(batch, task, task.handler.function(task.task_info))
+                batch.deadline = math.inf
         finally:
             CURRENT.set(outer)
+
+    def _run_direct(self, batch: Batch) -> None:
+        """`_take` and `_attempt` for a run of the simplest tasks, at a tenth of their cost."""
+        registry, pending, set_current = self._registry, batch.pending, CURRENT.set
+        while not self.halted:
+            try:
+                member = pending[0]
+                name, _, encoded = member.partition(b":")
+                handler, info = registry.direct[name], encoded.decode()
+                batch.member = member
+                pending.popleft()
+            except (LookupError, UnicodeDecodeError):
+                return
+            set_current((handler, info, 1, batch))
+            function = handler.function
+            try:
+                if (result := function(info)) is not None and hasattr(result, "__await__"):
+                    self._resolve(batch, Task(handler, info, 1, batch), result)
+            except BaseException as error:
+                self._fail(batch, Task(handler, info, 1, batch), error)
 
     def _resolve(self, batch: Batch, task: Task, result: object) -> None:
         """Wait for the awaitable, if a plain function returned one."""
@@ -155,7 +169,7 @@ class Slots:
         async def await_result() -> None:
             batch.coroutine = asyncio.current_task()
             try:
-                await _await_in_time(task, result)
+                await _await_in_time(task, batch.deadline, result)
             except BaseException as error:  # SystemExit would stop the loop
                 raised.append(error)
 
@@ -170,7 +184,9 @@ class Slots:
         try:
             if task := self._take(batch, True):
                 with self._attempt(batch, task):
-                    await _await_in_time(task, task.handler.function(task.task_info))
+                    await _await_in_time(
+                        task, batch.deadline, task.handler.function(task.task_info)
+                    )
         finally:
             self._route(batch, on_loop=True)
 
@@ -190,7 +206,8 @@ class Slots:
 
     def _fail(self, batch: Batch, task: Task, error: BaseException) -> Outcome:
         outcome: Outcome = HANDED_BACK
-        batch.outcomes[task.member] = outcome  # stands unless the failure counts
+        member = batch.member or b""
+        batch.outcomes[member] = outcome  # stands unless the failure counts
         if (
             isinstance(error, KeyboardInterrupt)
             and threading.current_thread() is threading.main_thread()
@@ -201,7 +218,7 @@ class Slots:
             self.halted = True
             log.info("Handler %r was cut short by exit", task.handler_name, exc_info=error)
         elif not batch.abandoned:
-            batch.outcomes[task.member] = outcome = after_failure(task, error)
+            batch.outcomes[member] = outcome = after_failure(task, error)
             if self.halt_on_error:
                 self.error, self.halted = self.error or error, True
         return outcome
@@ -218,12 +235,12 @@ class Slots:
             observer(handler_name, outcome, seconds)
 
 
-async def _await_in_time(task: Task, result: object) -> None:
+async def _await_in_time(task: Task, deadline: float, result: object) -> None:
     if task.handler.timeout is None:
         await _await_fully(result)
         return
     try:
-        async with asyncio.timeout(task.deadline - monotonic()) as limit:
+        async with asyncio.timeout(deadline - monotonic()) as limit:
             await _await_fully(result)
     except TimeoutError as error:
         if not limit.expired():

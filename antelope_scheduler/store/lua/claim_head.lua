@@ -53,7 +53,7 @@ end
 local reply, bytes, page_size, obstructed = {}, 0, 1, false
 while due > 0 and bytes < max_bytes and not obstructed do
   local wanted = math.ceil(due / (slots - #reply))
-  local members, chunks, count = {}, {}, 0
+  local stride, sample, chunks, count, last = stride_for(wanted), {}, {}, 0, nil
   while count < wanted and bytes < max_bytes and not obstructed do
     local from = start + count
     local page = call('ZRANGE', queue, from, from + math.min(page_size, wanted - count) - 1)
@@ -63,16 +63,16 @@ while due > 0 and bytes < max_bytes and not obstructed do
     obstructed = usable < #page
     if usable > 0 then
       chunks[#chunks + 1] = concat(page, SEPARATOR, 1, usable)
-      for i = 1, usable do
-        members[count + i] = page[i]
+      for i = #sample * stride + 1 - count, usable, stride do
+        sample[#sample + 1] = page[i]
       end
-      count, bytes = count + usable, bytes + #text
+      count, bytes, last = count + usable, bytes + #text, page[usable]
       -- Sizes are known only once read, so pages grow as far as the last one suggests is safe.
       page_size = math.min(page_size * 16, 256, math.ceil((max_bytes - bytes) * usable / #text))
     end
   end
   if count > 0 then
-    local scores = sample_scores(members, 1, count)
+    local scores = read_scores(stride, sample, last)
     call('ZREMRANGEBYRANK', queue, start, start + count - 1)
     local id = claim_id .. '.' .. (#reply + 1)
     open_lease(reply, id, lease_ms, count, 0, scores, concat(chunks, SEPARATOR))

@@ -22,11 +22,15 @@ while ARGV[at] do
     end
   end
   if #members > 0 then
-    local sample = sample_scores(members, 1, #members)
+    local stride, sample = stride_for(#members), {}
+    for i = 1, #members, stride do
+      sample[#sample + 1] = members[i]
+    end
+    scores = read_scores(stride, sample, members[#members])
     call('ZREM', queue, unpack(members))
     if lost ~= '0' then call('HDEL', crashes, unpack(members)) end -- the lease carries the count
     local id = claim_id .. '.' .. (#reply + 1)
-    open_lease(reply, id, lease_ms, #members, lost, sample, concat(members, SEPARATOR))
+    open_lease(reply, id, lease_ms, #members, lost, scores, concat(members, SEPARATOR))
   end
   at = last + 1
 end

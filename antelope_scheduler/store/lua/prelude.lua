@@ -15,14 +15,14 @@ local function expiry(lease_ms)
   return string.format('%.0f', server_ms + lease_ms)
 end
 
--- The scores of evenly spaced members of a queued range, with the first and the last. They are
--- enough to hand the range back in order, and reading every score would cost a third of the speed.
-local function sample_scores(members, first, last)
-  local stride, sample = math.ceil((last - first + 1) / MAX_SCORES), {}
-  for i = first, last - 1, stride do
-    sample[#sample + 1] = members[i]
-  end
-  sample[#sample + 1] = members[last]
+-- The scores of evenly spaced members, with the last, are enough to hand a batch back in order.
+-- Reading every score would cost a third of the speed.
+local function stride_for(count)
+  return math.ceil(count / MAX_SCORES)
+end
+
+local function read_scores(stride, sample, last)
+  sample[#sample + 1] = last
   return stride .. ' ' .. concat(call('ZMSCORE', queue, unpack(sample)), ' ')
 end
 
