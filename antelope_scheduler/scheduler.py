@@ -16,9 +16,10 @@ from .handlers import DEFAULT_WAIT, HandlerFunction, Middleware, Registry
 from .inspection import Filter, Stats, TaskRecord
 from .schedules.schedule import Schedule
 from .schedules.timetable import Timetable
-from .store import Settings, Store
+from .store import Store
 from .store.link import Client
 from .store.paging import chunked
+from .store.settings import Settings
 from .waits import WaitStrategy
 from .worker.fleet import Fleet
 

@@ -6,6 +6,7 @@ from typing import Protocol
 
 from ..clock import monotonic
 from ..handlers import Registry, Slot, current_task
+from ..logs import log
 from ..store import Store
 from ..store.queue import Snapshot
 from .loop import Loop
@@ -18,6 +19,8 @@ _STUCK_GRACE = 0.2  # seconds for a handler that was given up on to notice
 
 class Companion(Protocol):
     """A background job that lives as long as its engine."""
+
+    name: str
 
     def start(self) -> None: ...
     def refresh(self) -> None: ...
@@ -45,6 +48,7 @@ class Engine:
         self.companions: Sequence[Companion] = ()
         self._others_done = threading.Event()  # only handlers that called shutdown are left
         self._ended = threading.Event()
+        self._announced = False
         self._on_end: Callable[[Engine], None] = lambda _: None
         self.thread = threading.Thread(target=self._run, name="antelope-pump", daemon=True)
 
@@ -90,6 +94,21 @@ class Engine:
             pass
         self.thread.join()
 
+    def problems(self, stall_after: float) -> list[str]:
+        """What a restart would cure. Waiting for Redis is not among those things."""
+        now = monotonic()
+        stalls = {
+            "claiming": 0 if self.store.link.is_waiting(self.thread) else now - self.pump.beat,
+            "the event loop": self.loop.unresponsive_for(),
+            **{companion.name: companion.stalled_for() for companion in self.companions},
+        }
+        found = [f"{name} has stalled" for name, stall in stalls.items() if stall > stall_after]
+        for batch in self.pump.held.running.copy():
+            # A coroutine past its timeout is being cancelled, unless it is stuck too.
+            if now > batch.deadline + (stall_after if batch.needs_loop else 0):
+                found.append("a handler is past its timeout")
+        return found
+
     def _only_spared(self) -> bool:
         return all(batch.spared for batch in self.pump.held.running.copy())
 
@@ -111,6 +130,9 @@ class Engine:
             self._ended.set()
 
     def _on_drain_pass(self) -> None:
+        if not self._announced:
+            self._announced = True
+            log.info("Stopping: waiting for the running tasks")
         self._stop_companions()
         if self._only_spared():
             self._others_done.set()

@@ -1,11 +1,13 @@
 """A worker that runs in the foreground."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 
 from ..clock import Duration
 from ..engine import Engine
 from ..engine.options import Options
 from ..errors import InvalidType, SchedulerError
+from ..logs import log
 from ..scheduler import Scheduler, default_scheduler
 from .signals import stopping_on_signals
 
@@ -35,11 +37,16 @@ class Worker:
 
     def run(self) -> None:
         """Work until `stop()`, or on the main thread until SIGTERM or SIGINT. Then drain."""
-        self._in_foreground(lambda: self._supervise(self._fleet.start_worker(self._options)))
+        with self._in_foreground():
+            engine = self._fleet.start_worker(self._options)
+            log.info("Worker started with concurrency %d", engine.options.concurrency)
+            self._supervise(engine)
+            log.info("Worker stopped")
 
-    def run_once(self) -> None:
-        """Like `run`, but ends when the tasks that were due at its start have run."""
-        self._in_foreground(lambda: self._fleet.run_due(self._options, supervise=self._supervise))
+    def run_once(self) -> int:
+        """Like `run`, but ends when what was due at its start has run. Returns the attempts."""
+        with self._in_foreground():
+            return self._fleet.run_due(self._options, supervise=self._supervise)
 
     def stop(self) -> None:
         """Make `run` drain and return. This call does not wait, so is safe from anywhere."""
@@ -50,7 +57,8 @@ class Worker:
         if engine := self._engine:
             engine.pump.stop(0 if at_once else engine.options.drain_timeout)
 
-    def _in_foreground(self, work: Callable[[], object]) -> None:
+    @contextmanager
+    def _in_foreground(self) -> Iterator[None]:
         if self._running:
             raise SchedulerError(
                 "this Worker is running already; make another, or raise concurrency"
@@ -58,7 +66,7 @@ class Worker:
         self._running = True
         try:
             with stopping_on_signals(self._stop):
-                work()
+                yield
         finally:
             self._engine, self._running, self._stop_asked = None, False, False
 

@@ -17,7 +17,7 @@ class Maintenance(Service):
     def __init__(
         self, store: Store, timetable: Timetable, options: CheckedOptions, look: Callable[[], None]
     ) -> None:
-        super().__init__(store, "antelope-maintenance", "Maintenance")
+        super().__init__(store, "maintenance", "Maintenance")
         self._options = options
         self._look = look
         self._claims = store.claims(options.lease)

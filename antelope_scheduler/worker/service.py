@@ -12,9 +12,10 @@ _LONGEST_SLEEP = 60
 
 class Service(ABC):
     def __init__(self, store: Store, name: str, activity: str) -> None:
+        self.name = name
         self._store = store
         self._outage = Outage(activity)
-        self._thread = threading.Thread(target=self._run, name=name, daemon=True)
+        self._thread = threading.Thread(target=self._run, name=f"antelope-{name}", daemon=True)
         self._wake = threading.Event()
         self._stopped = False
         self._expected_at = monotonic()

@@ -18,7 +18,7 @@ class Subscriber(Service):
     """Subscribes when made, so that a worker that has started misses no wake-up."""
 
     def __init__(self, store: Store, look: Callable[[], None]) -> None:
-        super().__init__(store, "antelope-subscriber", "Listening for new tasks")
+        super().__init__(store, "subscriber", "Listening for new tasks")
         self._look = look
         self._subscription = self._subscribe()
         if self._subscription and self._subscription.marked and store.roster.other_subscribers():

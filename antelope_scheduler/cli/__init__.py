@@ -1,0 +1,39 @@
+"""The `antelope-scheduler` command."""
+
+import click
+
+from .. import __version__
+from . import backup, schedules, status, tasks, worker
+from .common import Main, connection_options
+
+
+@click.group(
+    cls=Main,
+    commands=[
+        worker.worker,
+        status.status,
+        schedules.schedules,
+        tasks.add,
+        tasks.remove,
+        tasks.list_,
+        tasks.failed,
+        tasks.pause,
+        tasks.resume,
+        backup.export,
+        backup.import_,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(__version__, prog_name="antelope-scheduler")
+@connection_options
+def main() -> None:
+    """Run and inspect a queue of delayed tasks on Redis.
+
+    \b
+    Exit codes:
+      0  success
+      1  an attempt failed, there was nothing to remove, or you said no
+      2  bad arguments or input
+      3  Redis is unreachable, or refused
+      4  the module, the embedded server or the metrics port could not be set up
+    """

@@ -1,0 +1,113 @@
+"""What every command shares: the connection options, and errors as exit codes."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from enum import IntEnum
+from typing import Any, TypeVar
+
+import click
+import redis
+from redis import exceptions
+
+from ..errors import InvalidValue, SchedulerError
+from ..scheduler import Scheduler
+from ..store.settings import Settings
+from .text import plain
+
+Callback = TypeVar("Callback", bound=Callable[..., Any])
+
+_PASSWORDS = re.compile(r"(?<=://)\S*(?=@)|(?<=password=)[^&\s]+")
+
+
+class Exit(IntEnum):
+    OK = 0
+    NEGATIVE = 1  # an attempt failed, there was nothing to remove, or the answer was no
+    USAGE = 2
+    REDIS = 3
+    SET_UP = 4  # the module, the embedded server or the metrics port
+
+
+class Problem(click.ClickException):
+    def __init__(self, message: str, code: Exit) -> None:
+        super().__init__(plain(_PASSWORDS.sub("***", message), lines=True))
+        self.exit_code = code  # type: ignore[misc]
+
+
+class Main(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            result = super().invoke(ctx)
+            sys.stdout.flush()
+            return result
+        except BrokenPipeError:  # as in `| head`; Python would complain again when it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(Exit.OK)
+        except InvalidValue as error:
+            raise Problem(str(error), Exit.USAGE) from error
+        except SchedulerError as error:
+            raise Problem(str(error), Exit.SET_UP) from error
+        except (redis.RedisError, exceptions.RedisClusterException) as error:
+            raise Problem(_explain(error), Exit.REDIS) from error
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, redis.AuthenticationError):
+        return f"Redis refused the user name or password; check the URL. ({error})"
+    if isinstance(error, redis.ConnectionError | redis.TimeoutError):
+        return f"Cannot reach Redis; check that it runs, and --url or REDIS_URL. ({error})"
+    if isinstance(error, exceptions.AskError):
+        return "This server is part of a Redis Cluster; add --cluster."
+    if "WRONGTYPE" in str(error):
+        return "The key holds another type than a sorted set (WRONGTYPE); check --key."
+    return f"Redis refused a command: {error}"
+
+
+def connection_options(command: Callback) -> Callback:
+    """They may stand before or after the command's name, so they are kept on the context."""
+
+    def keep(ctx: click.Context, option: click.Parameter, value: object) -> None:
+        if value not in (None, False):
+            ctx.meta.setdefault(__name__, {})[option.name] = value
+
+    for name, is_flag, meaning in (
+        ("--cluster", True, "The URL is that of a Redis Cluster node."),
+        ("--channel", False, "The wake-up channel, if it is not the key's default."),
+        ("--key", False, f"The queue's key.  [default: {Settings.key}]"),
+        ("--url", False, "Where Redis is.  [default: REDIS_URL, else localhost]"),
+    ):
+        option = click.option(
+            name, is_flag=is_flag, help=meaning, expose_value=False, callback=keep
+        )
+        command = option(command)
+    return command
+
+
+def given() -> dict[str, Any]:
+    """The connection options on this command line."""
+    return dict(click.get_current_context().meta.get(__name__, {}))
+
+
+def point(scheduler: Scheduler, options: dict[str, Any]) -> Scheduler:
+    """Override a scheduler's settings with connection options."""
+    changes = {name: value for name, value in options.items() if name != "cluster"}
+    if "url" in changes:
+        changes["client"] = None
+    settings = replace(scheduler.settings, **changes)
+    if options.get("cluster") and settings.client is None:
+        client = redis.RedisCluster.from_url(settings.chosen_url())
+        settings = replace(settings, url=None, client=client)
+    scheduler.use(settings)
+    return scheduler
+
+
+def connect() -> Scheduler:
+    """A scheduler with no handlers, for the commands that need none of the application's code."""
+    scheduler = point(Scheduler(), given())
+    click.get_current_context().call_on_close(scheduler.shutdown)
+    return scheduler
+
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")

@@ -1,0 +1,103 @@
+"""Reading what people type, and writing what they read."""
+
+import json
+import re
+import sys
+from datetime import UTC, datetime, timedelta
+from typing import TYPE_CHECKING
+
+import click
+
+from ..clock import iso
+
+if TYPE_CHECKING:
+    from rich.console import Console
+    from rich.table import Table
+
+_UNITS = {
+    name: seconds
+    for seconds, names in (
+        (0.001, "ms millisecond milliseconds"),
+        (1, "s sec secs second seconds"),
+        (60, "m min mins minute minutes"),
+        (3600, "h hr hrs hour hours"),
+        (86_400, "d day days"),
+        (604_800, "w week weeks"),
+    )
+    for name in names.split()
+}
+_AMOUNT = re.compile(r"(\d+\.?\d*|\.\d+)\s*([a-z]+)(?:,?\s+|)")
+
+
+def duration(text: str | float) -> timedelta:
+    """`90`, `10m`, `1h30m`, `2 days`."""
+    spelled = str(text).strip().lower()
+    if spelled.replace(".", "", 1).isdigit():
+        spelled += "s"
+    parts = _AMOUNT.findall(spelled)
+    try:
+        if parts and not _AMOUNT.sub("", spelled):
+            return timedelta(seconds=sum(float(number) * _UNITS[unit] for number, unit in parts))
+    except (KeyError, OverflowError):
+        pass
+    raise click.BadParameter(f"{text!r} is not a duration; write it like 30s, 10m, 1h30m or 2d")
+
+
+def moment(text: str) -> datetime:
+    """An ISO 8601 time with its offset."""
+    spelled = re.sub(r"\s*(UTC|GMT|Z)$|\s+(?=[+-])", lambda m: m[1] and "Z", text.strip().upper())
+    fix = "write it like 2027-03-01T09:00+01:00, or with Z for UTC"
+    try:
+        parsed = datetime.fromisoformat(spelled)
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not an ISO 8601 time; {fix}") from None
+    if parsed.tzinfo is None:
+        raise click.BadParameter(f"{text!r} has no UTC offset, so could be many times; {fix}")
+    return parsed
+
+
+def plain(text: str, *, lines: bool = False) -> str:
+    """Escape whatever a terminal would act on."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() or (lines and c == "\n") else ascii(c)[1:-1] for c in text)
+
+
+def when(at: datetime | None) -> str:
+    return at.astimezone(UTC).isoformat(" ", "seconds")[:-6] + "Z" if at else "-"
+
+
+def span(seconds: float) -> str:
+    for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{seconds:.1f} s"
+
+
+def tasks(count: int) -> str:
+    return f"{count:,} task{'' if count == 1 else 's'}"
+
+
+_encode = json.JSONEncoder(
+    default=lambda value: iso(value) if isinstance(value, datetime) else sorted(value)
+).encode
+
+
+def print_json(fields: dict[str, object]) -> None:
+    sys.stdout.write(_encode(fields) + "\n")
+
+
+def console(*, stderr: bool = False) -> "Console":
+    """It takes no text for markup. Imported late, as most commands do without it."""
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
+
+
+def table(*headings: str, numbers: tuple[int, ...] = ()) -> "Table":
+    from rich.table import Table
+
+    result = Table(box=None, pad_edge=False, show_header=any(headings))
+    for index, heading in enumerate(headings):
+        result.add_column(heading, justify="right" if index in numbers else "left", overflow="fold")
+    return result

@@ -1,0 +1,182 @@
+"""`worker`: import the application and run its tasks."""
+
+import importlib
+import logging
+import os
+import sys
+import traceback
+from contextlib import ExitStack
+from typing import Any
+
+import click
+
+from ..engine.options import Options
+from ..logs import log
+from ..outcomes import Done, Failed, Outcome, Retry
+from ..scheduler import Scheduler, default_scheduler
+from ..worker.foreground import Worker
+from . import text
+from .common import Callback, Exit, Problem, connection_options, given, point
+
+
+def _duration_options(command: Callback) -> Callback:
+    for name, meaning in (
+        ("lease", "How long a dead worker's tasks stay claimed."),
+        ("drain_timeout", "How long a stop waits for running tasks."),
+        ("maintenance_interval", "How often to recover expired leases."),
+        ("poll_interval", "How often to look without a wake-up."),
+    ):
+        flag, default = "--" + name.replace("_", "-"), f"{getattr(Options, name)}s"
+        command = click.option(
+            flag, type=text.duration, default=default, show_default=True, help=meaning
+        )(command)
+    return command
+
+
+@click.command()
+@click.argument("target", metavar="MODULE[:SCHEDULER]")
+@click.option("--concurrency", "-c", type=float, default=1, metavar="N", help="Tasks at a time.")
+@click.option(
+    "--handlers",
+    "--handler",
+    multiple=True,
+    metavar="NAMES",
+    help="Run only these, with commas between them; '' for none.",
+)
+@_duration_options
+@click.option("--once", is_flag=True, help="Run what is due and exit: with 1 if an attempt failed.")
+@click.option("--embedded", metavar="DIR", help="Run on a private Valkey with its data in DIR.")
+@click.option("--metrics-port", type=click.IntRange(0, 65535), help="Serve /metrics and /healthz.")
+@click.option("--metrics-host", default="127.0.0.1", show_default=True, help="Where to serve them.")
+@click.option("--verbose", "-v", is_flag=True, help="Log successful attempts too.")
+@connection_options
+def worker(
+    target: str,
+    handlers: tuple[str, ...],
+    once: bool,
+    embedded: str | None,
+    metrics_port: int | None,
+    metrics_host: str,
+    verbose: bool,
+    **options: Any,
+) -> None:
+    """Import MODULE from the current folder, and run its handlers and schedules."""
+    overrides = given()
+    with ExitStack() as stack:
+        if embedded is not None:
+            overrides["url"] = _start_embedded(embedded, overrides, stack)
+        scheduler = _load(target, overrides)
+        stack.callback(scheduler.shutdown)
+        _set_up_logging()
+        if metrics_port is not None:
+            _serve_metrics(scheduler, metrics_host, metrics_port, stack)
+        if verbose:
+            scheduler.registry.add_observer(_log_success)
+        only = _chosen(handlers, scheduler)
+        _introduce(scheduler, only)
+        runner = Worker(scheduler, handlers=only, **options)
+        if once:
+            _run_once(scheduler, runner)
+        else:
+            runner.run()
+
+
+def _start_embedded(folder: str, overrides: dict[str, Any], stack: ExitStack) -> str:
+    from ..embedded import private_server
+
+    if "url" in overrides or "cluster" in overrides:
+        raise click.UsageError("--embedded brings its own server; leave out --url and --cluster.")
+    url = stack.enter_context(private_server(folder))
+    click.echo(f"Producers connect with REDIS_URL={url}")
+    return url
+
+
+def _load(target: str, overrides: dict[str, Any]) -> Scheduler:
+    """The command line wins over the module's `configure`, and holds during the import too."""
+    path, _, attribute = target.strip().partition(":")
+    name = os.path.normpath(path).removesuffix(".py").replace(os.sep, ".")
+    if "url" in overrides:
+        os.environ["REDIS_URL"] = overrides["url"]
+    point(default_scheduler, overrides)
+    sys.path.insert(0, os.getcwd())
+    try:
+        module = importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        ours = [f for f in traceback.extract_tb(error.__traceback__) if os.getcwd() in f.filename]
+        ours = [frame for frame in ours if not frame.filename.startswith((sys.prefix, __file__))]
+        where = f" ({ours[-1].filename}, line {ours[-1].lineno})" if ours else ""
+        message = f"Cannot import {name!r}: {type(error).__name__}: {error}{where}"
+        raise Problem(message, Exit.SET_UP) from error
+    scheduler = getattr(module, attribute, None) if attribute else default_scheduler
+    if not isinstance(scheduler, Scheduler):
+        raise Problem(f"{name!r} has no Scheduler named {attribute!r}.", Exit.SET_UP)
+    if not scheduler.registry.handlers and not scheduler.timetable.schedules:
+        raise Problem(
+            f"{target!r} sets no handlers or schedules. If it makes its own Scheduler, "
+            f"name that: {name}:scheduler.",
+            Exit.SET_UP,
+        )
+    return point(scheduler, overrides)
+
+
+def _chosen(handlers: tuple[str, ...], scheduler: Scheduler) -> list[str] | None:
+    if not handlers:
+        return None
+    lists = ([each] if each in scheduler.registry.names else each.split(",") for each in handlers)
+    return [name.strip() for names in lists for name in names if name.strip()]
+
+
+class _Formatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return text.plain(super().format(record), lines=True)
+
+
+def _set_up_logging() -> None:
+    """Does nothing if the application has set logging up."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Formatter("%(asctime)s %(levelname)-7s %(message)s", "%Y-%m-%d %H:%M:%S"))
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
+
+
+def _log_success(handler_name: str, outcome: Outcome, seconds: float) -> None:
+    if isinstance(outcome, Done):
+        log.info("Handler %r finished in %.3f s", handler_name, seconds)
+
+
+def _serve_metrics(scheduler: Scheduler, host: str, port: int, stack: ExitStack) -> None:
+    try:
+        from ..monitoring import Monitor
+
+        port = stack.enter_context(Monitor(scheduler)).serve(port, host)
+    except ImportError:
+        raise Problem(
+            "--metrics-port needs the `metrics` extra; install it.", Exit.SET_UP
+        ) from None
+    except OSError as error:
+        raise Problem(f"Cannot serve on {host}:{port}: {error.strerror}.", Exit.SET_UP) from None
+    click.echo(f"Serving /metrics and /healthz at http://{host}:{port}")
+
+
+def _introduce(scheduler: Scheduler, only: list[str] | None) -> None:
+    click.echo(text.plain(f"Queue {scheduler.settings.key}"))
+    for handler in scheduler.registry.handlers.values():
+        if only is None or handler.name in only:
+            timeout = f", timeout {handler.timeout:g} s" if handler.timeout else ""
+            click.echo(text.plain(f"Handler {handler.name}: {handler.retries} retries{timeout}"))
+    for each in scheduler.timetable.schedules.values():
+        times = f"{each.times.in_words()}, {each.times.zone.key}"
+        click.echo(text.plain(f"Schedule {each.name}: {times}, for {each.handler_name}"))
+
+
+def _run_once(scheduler: Scheduler, runner: Worker) -> None:
+    failures: list[None] = []  # appended to from several threads
+
+    def count(_handler_name: str, outcome: Outcome, _seconds: float) -> None:
+        if isinstance(outcome, Retry | Failed):
+            failures.append(None)
+
+    scheduler.registry.add_observer(count)
+    attempts = runner.run_once()
+    click.echo(f"Ran {text.tasks(attempts)}; {len(failures):,} failed.")
+    if failures:
+        raise click.exceptions.Exit(Exit.NEGATIVE)

@@ -1,0 +1,40 @@
+"""For an application's own tests. Needs the `testing` extra.
+
+Put `pytest_plugins = ["antelope_scheduler.testing"]` in conftest.py to get `fake_scheduler`.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib.util import find_spec
+
+import fakeredis
+import pytest
+
+from .scheduler import Scheduler, default_scheduler
+
+
+@contextmanager
+def on_fakeredis(scheduler: Scheduler = default_scheduler) -> Iterator[Scheduler]:
+    """Put a scheduler on an empty fakeredis, and afterwards undo that and all else done to it."""
+    settings = scheduler.settings
+    registered, schedules = vars(scheduler.registry).copy(), scheduler.timetable.schedules.copy()
+    client = fakeredis.FakeRedis(server=fakeredis.FakeServer())
+    has_lua = find_spec("lupa") is not None
+    scheduler.use(
+        replace(settings, url=None, client=client, atomic_claim=settings.atomic_claim and has_lua)
+    )
+    try:
+        yield scheduler
+    finally:
+        scheduler.shutdown()
+        scheduler.use(settings)
+        vars(scheduler.registry).update(registered)
+        scheduler.timetable.schedules = schedules
+
+
+@pytest.fixture
+def fake_scheduler() -> Iterator[Scheduler]:
+    """The default scheduler, with the application's handlers, on an empty fakeredis."""
+    with on_fakeredis() as scheduler:
+        yield scheduler
