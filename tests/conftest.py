@@ -1,0 +1,94 @@
+import fakeredis
+import pytest
+
+from antelope_scheduler import Scheduler
+
+from .support import Calls, Gate, our_threads, until
+from .support.processes import Processes
+from .support.servers import Server
+
+pytest_plugins = ["antelope_scheduler.testing", "pytester"]
+
+MODES = pytest.fixture(params=[True, False], ids=["atomic", "plain"])
+
+
+@pytest.fixture(autouse=True)
+def _isolated(monkeypatch):
+    """No test can reach a server that it did not start, and none may leave a thread behind."""
+    monkeypatch.setenv("REDIS_URL", "unix:///nonexistent/redis.sock")
+    yield
+    until(lambda: not our_threads())
+
+
+@pytest.fixture(scope="session")
+def shared_server():
+    with Server() as server:
+        yield server
+
+
+@pytest.fixture
+def server(shared_server):
+    shared_server.db.flushall()
+    return shared_server
+
+
+@pytest.fixture
+def db(server):
+    return server.db
+
+
+@pytest.fixture
+def make(server):
+    """Makes schedulers, on the shared server unless told otherwise, and shuts them down."""
+    made = []
+
+    def make(url=None, **settings):
+        made.append(Scheduler(url or (None if "client" in settings else server.url), **settings))
+        return made[-1]
+
+    yield make
+    for scheduler in made:
+        scheduler.shutdown(1)
+
+
+@MODES
+def atomic(request):
+    return request.param
+
+
+@pytest.fixture
+def scheduler(make, atomic):
+    return make(atomic_claim=atomic)
+
+
+@pytest.fixture
+def leased(make):
+    return make()
+
+
+@pytest.fixture
+def fake_db():
+    return fakeredis.FakeRedis(server=fakeredis.FakeServer())
+
+
+@pytest.fixture
+def fake(make, fake_db, atomic):
+    return make(client=fake_db, atomic_claim=atomic)
+
+
+@pytest.fixture
+def calls():
+    return Calls()
+
+
+@pytest.fixture
+def gate():
+    gate = Gate()
+    yield gate
+    gate.open()
+
+
+@pytest.fixture
+def processes(server, tmp_path):
+    with Processes(tmp_path, server.url) as processes:
+        yield processes

@@ -1,0 +1,237 @@
+"""Real worker processes: crashes, freezes, signals, fork and exit."""
+
+import signal
+from collections import Counter
+
+import pytest
+
+from .support import KEY, PATIENCE, until
+
+QUICK_RECOVERY = "lease=1, maintenance_interval=0.05"
+
+
+@pytest.fixture
+def producer(leased):
+    leased.declare_handler("job")
+    return leased
+
+
+def drained(scheduler):
+    stats = scheduler.stats()
+    return stats.waiting == stats.running == 0
+
+
+def test_three_workers_run_ten_thousand_tasks_once_each(processes, producer, atomic):
+    code = f"""
+        s.configure(atomic_claim={atomic})
+        s.set_handler("job", note)
+        s.Worker(concurrency=2).run()
+    """
+    workers = [processes.start(code) for _ in range(3)]
+    until(lambda: producer.stats().workers == 3)
+    producer.add_tasks(("job", n, str(n)) for n in range(10_000))
+    until(lambda: drained(producer))
+    assert processes.stop(*workers) == [0, 0, 0]
+    assert sorted(map(int, processes.notes())) == list(range(10_000))
+
+
+def test_five_kills_during_a_backlog_lose_nothing(processes, producer):
+    code = f"""
+        s.set_handler("job", lambda info: (time.sleep(0.0001), note(info)))
+        s.Worker({QUICK_RECOVERY}).run()
+    """
+    producer.add_tasks(("job", n, str(n)) for n in range(10_000))
+    for kill in range(1, 6):
+        worker = processes.start(code)
+        until(lambda kill=kill: len(processes.notes()) > kill * 1000)
+        worker.kill()
+        worker.wait()
+    assert producer.stats().running > 0
+    processes.start(code)
+    until(lambda: drained(producer))
+    assert set(map(int, processes.notes())) == set(range(10_000))
+
+
+def test_twenty_thousand_tasks_under_expired_leases_all_run(leased, calls, db):
+    from antelope_scheduler.store.scanner import Wanted
+
+    leased.set_handler("job", calls)
+    leased.add_tasks(("job", n, str(n)) for n in range(20_000))
+    dead = leased.store.claims(lease=0.001)
+    while dead.claim(Wanted({b"job"}, now=20_000, slots=1, size=2000)).leases:
+        pass
+    assert (db.zcard(KEY), leased.stats().running) == (0, 20_000)
+    leased.enable_listener(concurrency=20, maintenance_interval=0.05)
+    assert sorted(map(int, calls.wait(20_000))) == list(range(20_000))
+    leased.shutdown()
+    assert db.keys() == []
+
+
+def test_a_frozen_workers_late_result_changes_nothing(processes, leased, calls, db):
+    leased.set_handler("job", calls)
+    leased.add_task("job", 0, "x")
+    frozen = processes.start(f"""
+        @s.handler("job")
+        def job(info):
+            note("started")
+            while not s.current_task().cancelled:
+                time.sleep(0.01)
+            raise RuntimeError("late")
+        s.Worker({QUICK_RECOVERY}).run()
+    """)
+    processes.await_note("started")
+    frozen.send_signal(signal.SIGSTOP)
+    leased.enable_listener(maintenance_interval=0.05)
+    calls.wait(1)
+    leased.shutdown()
+    frozen.send_signal(signal.SIGCONT)
+    assert processes.stop(frozen) == [0]
+    assert db.keys() == []
+
+
+def test_a_worker_whose_clock_is_ahead_takes_no_live_lease(processes, leased, gate):
+    leased.set_handler("job", gate)
+    leased.add_task("job", 0, "x")
+    leased.enable_listener()
+    gate.entered.wait(1)
+    code, _ = processes.run("""
+        true_time = time.time
+        time.time = lambda: true_time() + 600
+        s.set_handler("job", note)
+        s.run_tasks()
+    """)
+    assert (code, processes.notes(), leased.stats().running) == (0, [], 1)
+
+
+@pytest.mark.parametrize("concurrency", [1, 4])
+def test_a_task_that_kills_its_worker_fails_after_four_deliveries(processes, producer, concurrency):
+    code = f"""
+        @s.handler("job")
+        def job(info):
+            note(info)
+            if info.startswith("killer"):
+                os._exit(9)
+        s.Worker(concurrency={concurrency}, lease=0.3, maintenance_interval=0.02).run()
+    """
+    producer.add_tasks([*(("job", n, str(n)) for n in range(200)), ("job", 100.5, "killer")])
+    worker = processes.start(code)
+    while not until(lambda w=worker: (drained(producer) and "done") or w.poll()) == "done":
+        worker = processes.start(code)
+    assert Counter(processes.notes())["killer"] == 4
+    assert set(processes.notes()) == {"killer", *map(str, range(200))}
+    [failed] = producer.list_tasks()
+    assert (failed.task_info, failed.state) == ("killer", "failed")
+    assert "each of 4 deliveries" in failed.error
+
+
+def test_only_one_twice_lost_task_runs_at_a_time(leased, gate, calls, db):
+    leased.set_handler("risky", gate)
+    leased.set_handler("job", calls)
+    leased.add_tasks([("risky", 0, "a"), ("risky", 1, "b"), ("job", 2, "x")])
+    db.hset(leased.store.keys.crashes, mapping={"risky:a": 2, "risky:b": 3})
+    leased.enable_listener(concurrency=4, poll_interval=600)
+    calls.wait(1)
+    assert gate.entered.wait(1) == ["a"]
+    assert db.zrange(KEY, 0, -1) == [b"risky:b"]
+    gate.open()
+    assert gate.entered.wait(2) == ["a", "b"]
+
+
+SHORT_AND_LONG = """
+    @s.handler("job")
+    def job(info):
+        note("started")
+        await_note("finish " + info)
+        note("finished " + info)
+    import logging
+    logging.basicConfig(level="INFO", filename=os.environ["JOURNAL"], format="%(message)s")
+    s.Worker(concurrency=2, lease=1, drain_timeout={}).run()
+"""
+STOPPING = "Stopping: waiting for the running tasks"
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("twice", [False, True])
+def test_a_signal_drains_and_a_second_skips_the_wait(processes, producer, db, number, twice):
+    producer.add_tasks([("job", 1, "short"), ("job", 2, "long"), ("job", 3, "unstarted")])
+    worker = processes.start(SHORT_AND_LONG.format(600 if twice else 2))
+    processes.await_note("started", 2)
+    worker.send_signal(number)
+    processes.await_note(STOPPING)
+    processes.note("finish short")
+    until(lambda: producer.stats().running < 2)
+    if twice:
+        worker.send_signal(number)
+    assert worker.wait(PATIENCE) == 0
+    assert "finished short" in processes.notes()
+    assert db.zrange(KEY, 0, -1, withscores=True) == [(b"job:long", 2), (b"job:unstarted", 3)]
+    assert db.keys() == [KEY.encode()]
+
+
+def test_a_script_may_end_without_shutdown(processes, db):
+    code, errors = processes.run("""
+        import atexit
+        @s.handler("job")
+        def job(info):
+            note(info)
+            await_note("exiting")
+            while not s.default_scheduler.fleet.engines().pop().stopping:
+                time.sleep(0.01)
+            if info == "fails":
+                raise RuntimeError
+        s.add_tasks([("job", 1, "finishes"), ("job", 2, "fails")])
+        s.enable_listener(concurrency=2)
+        await_note("finishes"), await_note("fails")
+        atexit.register(note, "exiting")
+    """)
+    assert (code, errors) == (0, "")
+    assert db.zrange(KEY, 0, -1) == [b"job:fails"]
+    assert db.keys() == [KEY.encode()]
+
+
+def test_forked_children_inherit_no_listener_but_can_add_and_listen(processes, db):
+    code, errors = processes.run("""
+        import threading, warnings
+        warnings.simplefilter("ignore", DeprecationWarning)
+        parent = os.getpid()
+        s.set_handler("job", lambda info: note(f"{info} in parent: {os.getpid() == parent}"))
+        s.enable_listener()
+        for n in range(4):
+            if not (child := os.fork()):
+                assert threading.active_count() == 1
+                s.add_task("job", 0, str(n))
+                s.set_handler("own", note)
+                s.enable_listener(handlers=["own"])
+                s.add_task("own", 0, f"child {n}")
+                await_note(f"child {n}")
+                sys.exit()
+            assert os.waitpid(child, 0)[1] == 0
+            await_note(f"{n} in parent: True")
+        assert s.shutdown()
+    """)
+    assert code == 0
+    assert "Traceback" not in errors
+    assert len(processes.notes()) == 8
+    assert db.keys() == []
+
+
+def test_a_process_started_by_a_handler_can_be_terminated(processes):
+    code, _ = processes.run("""
+        import multiprocessing
+        def child():
+            note("child")
+            time.sleep(600)
+        @s.handler("job")
+        def job(info):
+            process = multiprocessing.get_context("fork").Process(target=child)
+            process.start()
+            await_note("child")
+            process.terminate()
+            process.join()
+            note(process.exitcode)
+            worker.stop()
+        s.add_task("job", 0, "x")
+        worker = s.Worker()
+        worker.run()
+    """)
+    assert (code, processes.notes()) == (0, ["child", "-15"])
