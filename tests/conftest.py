@@ -1,4 +1,5 @@
 import fakeredis
+import freezegun
 import pytest
 
 from antelope_scheduler import Scheduler
@@ -9,7 +10,7 @@ from .support.servers import Server
 
 pytest_plugins = ["antelope_scheduler.testing", "pytester"]
 
-MODES = pytest.fixture(params=[True, False], ids=["atomic", "plain"])
+freezegun.configure(extend_ignore_list=["_pytest.timing"])  # or the durations are nonsense
 
 
 @pytest.fixture(autouse=True)
@@ -51,7 +52,7 @@ def make(server):
         scheduler.shutdown(1)
 
 
-@MODES
+@pytest.fixture(params=[True, False], ids=["atomic", "plain"])
 def atomic(request):
     return request.param
 

@@ -5,6 +5,8 @@ from collections import Counter
 
 import pytest
 
+from antelope_scheduler.store.scanner import Wanted
+
 from .support import KEY, PATIENCE, until
 
 QUICK_RECOVERY = "lease=1, maintenance_interval=0.05"
@@ -53,8 +55,6 @@ def test_five_kills_during_a_backlog_lose_nothing(processes, producer):
 
 
 def test_twenty_thousand_tasks_under_expired_leases_all_run(leased, calls, db):
-    from antelope_scheduler.store.scanner import Wanted
-
     leased.set_handler("job", calls)
     leased.add_tasks(("job", n, str(n)) for n in range(20_000))
     dead = leased.store.claims(lease=0.001)

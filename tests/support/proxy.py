@@ -8,7 +8,7 @@ from contextlib import suppress
 
 class Proxy:
     def __init__(self, server, delay=0):
-        self._target = server.socket
+        self.target = server.socket
         self._delay = delay
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"redis://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -30,7 +30,7 @@ class Proxy:
     def _accept(self):
         with suppress(OSError):
             while True:
-                link = _Link(self._listener.accept()[0], self._target)
+                link = _Link(self._listener.accept()[0], self.target)
                 self._links.append(link)
                 for direction in (self._upstream, self._downstream):
                     threading.Thread(target=direction, args=(link,), daemon=True).start()
@@ -62,10 +62,16 @@ class Proxy:
         threading.Thread(target=self._accept, daemon=True).start()
         return self
 
-    def __exit__(self, *_):
+    def stop_accepting(self):
         _close(self._listener)
+
+    def close(self):
+        self.stop_accepting()
         for link in self._links:
             link.close()
+
+    def __exit__(self, *_):
+        self.close()
 
 
 class _Link:
