@@ -2,10 +2,13 @@
 
 import asyncio
 from collections.abc import AsyncIterator, Callable, Coroutine
-from functools import wraps
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextvars import copy_context
+from functools import partial, wraps
 from itertools import islice
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack
 
+from .engine import Engine
 from .engine.options import Options, WorkerOptions
 from .inspection import TaskRecord
 from .store.paging import PAGE_BYTES, PAGE_ENTRIES
@@ -27,6 +30,21 @@ def _threaded(
     return coroutine
 
 
+def _urgent(call: Callable[Arguments, Result]) -> Callable[Arguments, Coroutine[Any, Any, Result]]:
+    """In a thread of its own: the handlers to be stopped may be filling the loop's executor."""
+
+    @wraps(call)
+    async def coroutine(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        executor = ThreadPoolExecutor(1)
+        future = executor.submit(copy_context().run, partial(call, *args, **kwargs))
+        try:
+            return await asyncio.wrap_future(future)
+        finally:
+            executor.shutdown(wait=future.done())
+
+    return coroutine
+
+
 class AsyncScheduler:
     """`scheduler.aio`. It holds no loop, so it serves any number of them."""
 
@@ -35,8 +53,8 @@ class AsyncScheduler:
         self.add_task = _threaded(scheduler.add_task)
         self.add_tasks = _threaded(scheduler.add_tasks)
         self.remove_task = _threaded(scheduler.remove_task)
-        self.disable_listener = _threaded(scheduler.disable_listener)
-        self.shutdown = _threaded(scheduler.shutdown)
+        self.disable_listener = _urgent(scheduler.disable_listener)
+        self.shutdown = _urgent(scheduler.shutdown)
         self.remove_schedule = _threaded(scheduler.remove_schedule)
         self.materialize_due = _threaded(scheduler.materialize_due)
         self.retry_failed = _threaded(scheduler.retry_failed)
@@ -57,7 +75,14 @@ class AsyncScheduler:
     async def run_tasks(self, *, raise_errors: bool = False) -> int:
         """Run each task that is due now, once: `async def` handlers on this loop."""
         fleet, loop = self._scheduler.fleet, asyncio.get_running_loop()
-        return await asyncio.to_thread(fleet.run_due, Options(), loop, raise_errors=raise_errors)
+        engine: Future[Engine] = Future()
+        try:
+            return await asyncio.to_thread(
+                fleet.run_due, Options(), loop, raise_errors=raise_errors, started=engine.set_result
+            )
+        except asyncio.CancelledError:
+            engine.add_done_callback(lambda started: started.result().drain())
+            raise
 
     async def list_tasks(
         self, handler_name: str | None = None, *, state: str | None = None, match: str | None = None

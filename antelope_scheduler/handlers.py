@@ -1,10 +1,11 @@
 """Handlers, the attempt that a handler sees, and what a failure leads to."""
 
 import inspect
+import logging
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -36,8 +37,6 @@ class Handler:
 
 class Slot(Protocol):
     """Where an attempt runs."""
-
-    spared: bool
 
     @property
     def cancelled(self) -> bool: ...
@@ -169,27 +168,27 @@ def after_failure(task: Task, error: BaseException) -> Retry | Failed:
         return give_up(task.handler_name, task.attempt, error)
     try:
         wait = evaluate(task.handler.wait, task.attempt, error)
-    except Exception:
-        log.exception("The wait of handler %r is broken; using the default", task.handler_name)
+    except Exception as broken:
+        _log(logging.ERROR, broken, "The wait of handler %r is broken", task.handler_name)
         wait = DEFAULT_WAIT
-    log.warning(
-        "Handler %r failed on attempt %d; retrying in %g s",
-        task.handler_name,
-        task.attempt,
-        wait,
-        exc_info=error,
-    )
+    message = "Handler %r failed on attempt %d; retrying in %g s"
+    _log(logging.WARNING, error, message, task.handler_name, task.attempt, wait)
     return Retry(task.attempt, clock.ms_from_now(wait))
 
 
 def give_up(handler_name: str, attempts: int, error: BaseException) -> Failed:
-    log.error(
-        "Handler %r failed on attempt %d; the task goes to the failed set",
-        handler_name,
-        attempts,
-        exc_info=error,
-    )
-    text = "".join(traceback.format_exception(error))
+    message = "Handler %r failed on attempt %d; the task goes to the failed set"
+    _log(logging.ERROR, error, message, handler_name, attempts)
+    text = type(error).__name__
+    with suppress(Exception):  # as in `_log`
+        text = "".join(traceback.format_exception(error))
     if len(text) > _MAX_TRACEBACK:
         text = f"{text[: _MAX_TRACEBACK // 2]}\n[...]\n{text[-_MAX_TRACEBACK // 2 :]}"
     return Failed(attempts, clock.now_ms(), text)
+
+
+def _log(level: int, error: BaseException, message: str, *args: object) -> None:
+    # Formatting runs the exception's own code, and filters run the application's. Whatever they
+    # raise, the attempt needs its outcome.
+    with suppress(Exception):
+        log.log(level, message, *args, exc_info=error)

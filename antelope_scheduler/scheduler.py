@@ -15,7 +15,7 @@ from .errors import InvalidType, InvalidValue, SchedulerError
 from .handlers import DEFAULT_WAIT, HandlerFunction, Middleware, Registry
 from .inspection import Filter, Stats, TaskRecord
 from .schedules.schedule import Schedule
-from .schedules.timetable import Timetable
+from .schedules.timetable import Result, Timetable
 from .store import Store
 from .store.link import Client
 from .store.paging import chunked
@@ -209,7 +209,10 @@ class Scheduler:
     def materialize_due(self, schedule: Schedule, now: datetime | None = None) -> datetime:
         """Queue the schedule's due ticks in one bounded observation. Returns its next cursor."""
         at = clock.now_ms() if now is None else clock.to_ms("now", now)
-        [(_, result)] = self.timetable.observe(self.store, [self._usable(schedule)], at)
+        results: list[tuple[Schedule, Result]] = []
+        while not results:  # empty only if the schedule was being removed
+            results = self.timetable.observe(self.store, [self._usable(schedule)], at)
+        result = results[0][1]
         if isinstance(result, BaseException):
             raise result
         return clock.to_datetime(result)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 
 import pytest
@@ -115,3 +116,32 @@ def test_when_the_loop_ends_the_worker_hands_back_and_stops(scheduler, db, run):
     until(lambda: not our_threads())
     assert db.zrange(KEY, 0, -1, withscores=True) == [(b"mail:running", 1), (b"mail:next", 2)]
     assert db.keys() == [KEY.encode()]
+
+
+def test_shutdown_does_not_queue_behind_the_handlers_threads(leased, gate):
+    async def main():
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(1))
+        leased.set_handler("mail", lambda info: asyncio.to_thread(gate, info))
+        leased.add_task("mail", 0, "x")
+        await leased.aio.enable_listener()
+        while not gate.entered:
+            await asyncio.sleep(0.001)
+        assert await leased.aio.shutdown(0) is False
+        gate.open()
+
+    asyncio.run(main())
+
+
+def test_cancelling_run_tasks_stops_it(leased, db):
+    async def main():
+        @leased.handler("mail")
+        async def send(info):
+            running.cancel()
+            await asyncio.wait([running])
+
+        leased.add_tasks([("mail", 0, "a"), ("mail", 1, "b")])
+        running = asyncio.create_task(leased.aio.run_tasks())
+        await asyncio.to_thread(until, lambda: running.done() and not our_threads())
+
+    asyncio.run(main())
+    assert db.zrange(KEY, 0, -1) == [b"mail:b"]

@@ -180,7 +180,12 @@ def test_export_and_import_are_exact(cli, db, tmp_path):
     rng = random.Random(2)
     scores = (struct.unpack("d", rng.randbytes(8))[0] for _ in range(2500))
     members = {rng.randbytes(9): score for score in scores if abs(score) > 1e-300}
-    members |= {"": 0, f"mail:{NASTY}é\u2028": math.inf, "RETRY-7:mail:x": -math.inf, "a:": 1e12 + 0.1}
+    members |= {
+        "": 0,
+        f"mail:{NASTY}é\u2028": math.inf,
+        "RETRY-7:mail:x": -math.inf,
+        "a:": 1e12 + 0.1,
+    }
     db.zadd(KEY, members)
     before = db.zrange(KEY, 0, -1, withscores=True)
     cli("export", file := str(tmp_path / "backup"))

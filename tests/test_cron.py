@@ -106,7 +106,7 @@ def field(rng, size, likely):
         ("Europe/Zurich", 2023),
         ("Europe/Dublin", 2026),
         ("Australia/Lord_Howe", 2026),  # by 30 minutes
-        ("America/Havana", 2026),  # at midnight
+        ("America/Havana", 2023),  # at midnight
         ("America/Santiago", 2026),  # at midnight, back into the day before
         ("Antarctica/Troll", 2026),  # by two hours
         ("Pacific/Apia", 2011),  # by a whole day

@@ -19,7 +19,9 @@ from .support.servers import Server, cluster, sentinel, with_tls
 
 
 def documented_acl():
-    [rule] = re.findall(r"```text\nACL SETUSER (.*?)```", (ROOT / "docs/redis.md").read_text(), re.S)
+    [rule] = re.findall(
+        r"```text\nACL SETUSER (.*?)```", (ROOT / "docs/redis.md").read_text(), re.S
+    )
     return "user " + " ".join(rule.split())
 
 
@@ -102,7 +104,9 @@ def test_everything_works(deployed, calls, caplog):
     assert deployed.run_tasks() == 499
     assert calls == [str(n) for n in range(499)]
 
-    deployed.set_handler("slow", lambda info: until(lambda: deployed.stats().longest_running_age > 0.8))
+    deployed.set_handler(
+        "slow", lambda info: until(lambda: deployed.stats().longest_running_age > 0.8)
+    )
     deployed.enable_listener(poll_interval=600, lease=2)
     deployed.add_task("bad", timedelta(milliseconds=10), "x")
     [failed] = until(lambda: list(deployed.list_tasks(state="failed")))

@@ -8,7 +8,7 @@ from datetime import timedelta
 import pytest
 import redis
 
-from antelope_scheduler import ScriptsRefused, Worker
+from antelope_scheduler import Schedule, ScriptsRefused, Skip, Worker
 from antelope_scheduler.store import scripts
 
 from .support import KEY, fail, now_ms, our_threads, until
@@ -161,6 +161,7 @@ def test_a_full_redis_drains_in_plain_mode_too(make, own, calls, caplog):
     scheduler = make(own.url, atomic_claim=False)
     scheduler.set_handler("mail", lambda info: (calls(info), fail(info)))
     scheduler.add_tasks([("mail", 0, "a"), ("mail", 1, "b")])
+    scheduler.add_schedule(Schedule("s", "@daily", "mail", missed=Skip()))
     own.db.config_set("maxmemory", 1)
     assert scheduler.run_tasks() == 2
     assert "Redis is full" in caplog.text

@@ -82,7 +82,9 @@ def test_retry_and_purge(scheduler, db, caplog):
     db.zadd(KEY, {f"RETRY-1:{'ab'[n % 2]}:{n}": n for n in range(1200)})
     scheduler.run_tasks()
     assert scheduler.retry_failed("a") == 600
-    assert {(t.handler_name, t.attempt) for t in scheduler.list_tasks(state="waiting")} == {("a", 1)}
+    assert {(t.handler_name, t.attempt) for t in scheduler.list_tasks(state="waiting")} == {
+        ("a", 1)
+    }
     assert scheduler.purge_failed(match="1199") == 1
     assert scheduler.purge_failed() == 599
     assert scheduler.retry_failed() == 0

@@ -305,10 +305,15 @@ def test_slow_tasks_after_quick_ones_spread_over_the_workers(make, gate, calls):
 
 def test_batches_are_capped_by_bytes(leased):
     held = []
-    leased.set_handler("mail", lambda info: held.append(len(current_task().slot.lease.members)))
-    leased.add_tasks(("mail", n, f"{n:0300000}") for n in range(60))
-    assert leased.run_tasks() == 60
-    assert 1 < max(held) <= 4
+    leased.set_handler(
+        "mail",
+        lambda info: (
+            info[:5] == "00000" and held.append(sum(map(len, current_task().slot.lease.members)))
+        ),
+    )
+    leased.add_tasks(("mail", n, f"{n:0{300_000 * (n > 5000)}}") for n in range(5060))
+    assert leased.run_tasks() == 5060
+    assert 600_000 < max(held) < 2**20 + 300_005
 
 
 def test_a_pause_stops_every_worker_until_resumed(scheduler, make, calls, db):
@@ -321,3 +326,14 @@ def test_a_pause_stops_every_worker_until_resumed(scheduler, make, calls, db):
     assert calls == []
     make().resume()
     assert calls.wait(1) == ["x"]
+
+
+def test_update_timer_in_a_handler_does_not_undo_a_stop(leased, gate):
+    leased.set_handler("mail", lambda info: (gate(info), leased.update_timer()))
+    leased.add_tasks([("mail", 0, "a"), ("mail", 1, "b")])
+    leased.enable_listener()
+    gate.entered.wait(1)
+    leased.disable_listener()
+    gate.open()
+    assert leased.shutdown()
+    assert (gate.entered, our_threads()) == (["a"], [])

@@ -115,7 +115,7 @@ def test_a_task_that_kills_its_worker_fails_after_four_deliveries(processes, pro
     """
     producer.add_tasks([*(("job", n, str(n)) for n in range(200)), ("job", 100.5, "killer")])
     worker = processes.start(code)
-    while not until(lambda w=worker: (drained(producer) and "done") or w.poll()) == "done":
+    while until(lambda w=worker: drained(producer) or w.poll()) is not True:
         worker = processes.start(code)
     assert Counter(processes.notes())["killer"] == 4
     assert set(processes.notes()) == {"killer", *map(str, range(200))}
@@ -170,11 +170,9 @@ def test_a_signal_drains_and_a_second_skips_the_wait(processes, producer, db, nu
 
 def test_a_script_may_end_without_shutdown(processes, db):
     code, errors = processes.run("""
-        import atexit
         @s.handler("job")
         def job(info):
             note(info)
-            await_note("exiting")
             while not s.default_scheduler.fleet.engines().pop().stopping:
                 time.sleep(0.01)
             if info == "fails":
@@ -182,7 +180,6 @@ def test_a_script_may_end_without_shutdown(processes, db):
         s.add_tasks([("job", 1, "finishes"), ("job", 2, "fails")])
         s.enable_listener(concurrency=2)
         await_note("finishes"), await_note("fails")
-        atexit.register(note, "exiting")
     """)
     assert (code, errors) == (0, "")
     assert db.zrange(KEY, 0, -1) == [b"job:fails"]
@@ -235,3 +232,81 @@ def test_a_process_started_by_a_handler_can_be_terminated(processes):
         worker.run()
     """)
     assert (code, processes.notes()) == (0, ["child", "-15"])
+
+
+def test_handlers_can_use_executors_while_the_script_exits(processes, producer):
+    producer.add_tasks(("job", n, str(n)) for n in range(200))
+    code, errors = processes.run("""
+        from concurrent.futures import ThreadPoolExecutor
+        pool = ThreadPoolExecutor()
+        @s.handler("job", retries=0)
+        def job(info):
+            note("started")
+            for _ in range(5):
+                pool.submit(time.sleep, 0.02).result()
+            note("finished")
+        pool.submit(time.sleep, 0.5)
+        s.enable_listener(concurrency=4)
+        await_note("started")
+    """)
+    notes, stats = Counter(processes.notes()), producer.stats()
+    assert (code, errors, stats.failed, stats.running) == (0, "", 0, 0)
+    assert notes["started"] == notes["finished"] == 200 - stats.waiting
+
+
+def test_the_listener_goes_on_while_another_thread_keeps_the_process_alive(processes):
+    code, _ = processes.run("""
+        import threading
+        def serve():
+            threading.main_thread().join()
+            s.add_task("job", 0, "ran")
+            await_note("ran")
+        s.set_handler("job", note)
+        s.enable_listener()
+        threading.Thread(target=serve).start()
+    """)
+    assert (code, processes.notes()) == (0, ["ran"])
+
+
+@pytest.mark.parametrize(
+    "handler",
+    [
+        "async def job(info): await asyncio.to_thread(stick)",
+        "def job(info): s.shutdown(), stick()",
+    ],
+)
+def test_a_stuck_handler_never_keeps_the_process_alive(processes, producer, db, handler):
+    producer.add_task("job", 0, "x")
+    worker = processes.start(f"""
+        import asyncio
+        def stick(): note("stuck"), time.sleep(600)
+        {handler}
+        s.set_handler("job", job)
+        s.Worker(drain_timeout=0.1).run()
+    """)
+    processes.await_note("stuck")
+    assert processes.stop(worker) == [0]
+    assert db.zrange(KEY, 0, -1) == [b"job:x"]
+
+
+def test_ctrl_c_at_any_moment_of_run_tasks_loses_nothing(processes):
+    code, errors = processes.run("""
+        import random, signal
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        ran, rng = set(), random.Random(1)
+        def job(info):
+            ran.add(info)
+            if info == "3000":
+                signal.setitimer(signal.ITIMER_REAL, rng.uniform(1e-5, 1e-3))
+        for round in range(30):
+            ran.clear()
+            s.set_handler("job", job, timeout=60 if round % 2 else None)
+            s.add_tasks(("job", n, str(n)) for n in range(8000))
+            try:
+                s.run_tasks()
+                time.sleep(600)
+            except KeyboardInterrupt:
+                s.shutdown()
+            assert len(ran | {task.task_info for task in s.list_tasks()}) == 8000
+    """)
+    assert code == 0, errors

@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import math
+import random
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 
 import pytest
@@ -13,7 +14,7 @@ from freezegun import freeze_time
 
 from antelope_scheduler import Abort, current_task
 
-from .support import KEY, fail, now_ms, our_threads
+from .support import KEY, fail, now_ms, our_threads, until
 
 
 @pytest.fixture
@@ -302,3 +303,57 @@ def test_any_stored_score_is_tolerated(scheduler, db, calls):
     assert calls.wait(2) == ["a", "b"]
     scheduler.add_task("mail", timedelta(), "d")
     assert calls.wait(3) == ["a", "b", "d"]
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_middleware_that_fails_on_entry_fails_the_attempt(leased, calls, is_async):
+    async def send(info):
+        calls(info)
+
+    leased.set_handler("mail", send if is_async else calls)
+    leased.add_middleware(lambda task: fail("") if task.task_info == "a" else nullcontext())
+    leased.add_tasks([("mail", 0, "a"), ("mail", 1, "b")])
+    assert leased.run_tasks() == 2
+    assert (calls, [task.attempt for task in leased.list_tasks()]) == (["b"], [2])
+
+
+def test_objects_with_odd_attributes_are_taken_as_they_are(leased, monkeypatch):
+    class Odd(Exception):
+        def __getattr__(self, name):
+            raise KeyError(name)
+
+    def send(info):
+        raise Odd
+
+    monkeypatch.setattr(logging.getLogger("antelope_scheduler"), "filters", [fail])
+    leased.set_handler("raises", send, retries=0)
+    leased.set_handler("returns", lambda info: Odd())
+    leased.add_tasks([("raises", 0, "x"), ("returns", 1, "x")])
+    assert leased.run_tasks() == 2
+    [failed] = leased.list_tasks()
+    assert (failed.handler_name, failed.state, "Odd" in failed.error) == ("raises", "failed", True)
+
+
+@pytest.mark.parametrize("foreign", [False, True])
+def test_a_hand_back_keeps_the_order_of_scores_a_microsecond_apart(leased, db, foreign):
+    rng = random.Random(4)
+    db.zadd(KEY, {f"mail:{rng.random()}": 1.7e12 + n // 40 / 1000 for n in range(4000)})
+    db.zadd(KEY, {f"other:{n}": 1.7e12 + n / 1000 for n in range(100 if foreign else 1)})
+    before = [member for member in db.zrange(KEY, 0, -1) if member.startswith(b"mail")]
+    leased.set_handler("mail", lambda info: before[1000].endswith(info.encode()) and fail(info))
+    with pytest.raises(RuntimeError):
+        leased.run_tasks(raise_errors=True)
+    assert [m for m in db.zrange(KEY, 0, -1) if m.startswith(b"mail")] == before[1001:]
+
+
+def test_a_task_re_added_while_claimed_still_runs_in_this_run(leased, db, calls):
+    @leased.handler("mail")
+    def send(info):
+        calls(info)
+        if info == "20":
+            leased.add_task("mail", 21, "21")
+            until(lambda: leased.stats().running == 1)
+
+    leased.add_tasks(("mail", n, str(n)) for n in range(40))
+    leased.run_tasks()
+    assert calls == [str(n) for n in range(40)]

@@ -269,3 +269,17 @@ def test_bad_input_is_refused_at_construction(make_it, text):
 def test_an_unknown_handler_is_refused_when_the_schedule_is_added(leased):
     with pytest.raises(InvalidValue, match="Unknown SchedulerUtil handler: typo"):
         leased.add_schedule(Schedule("r", HOURLY, "typo", missed=Skip()))
+
+
+def test_a_quick_rollback_invents_no_ticks(fake):
+    fake.materialize_due(schedule(EACH_SECOND), at("10:00:00"))
+    fake.materialize_due(schedule("@daily"), at("10:00:00.5"))
+    assert fake.materialize_due(schedule(EACH_SECOND), at("10:00:05")) == at("10:00:06")
+    assert times(fake) == []
+
+
+def test_a_schedule_removed_while_it_is_observed_stays_removed(leased, db):
+    leased.materialize_due(schedule(), datetime.now(UTC) - timedelta(hours=1))
+    leased.add_schedule(schedule(payload=lambda tick: leased.remove_schedule("report")))
+    leased.run_tasks()
+    assert db.keys() == []

@@ -1,11 +1,12 @@
 """Claim, attempt, settle: the machinery that `run_tasks` and `Worker` share."""
 
+import asyncio
 import threading
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
 from ..clock import monotonic
-from ..handlers import Registry, Slot, current_task
+from ..handlers import Registry, current_task
 from ..logs import log
 from ..store import Store
 from ..store.queue import Snapshot
@@ -13,8 +14,10 @@ from .loop import Loop
 from .options import CheckedOptions
 from .pump import Pump
 
+Host = asyncio.AbstractEventLoop | None  # the application's loop, if coroutines are to run there
+
 _TIDY_UP = 5  # seconds that ending threads and a last call to Redis may take after a drain
-_STUCK_GRACE = 0.2  # seconds for a handler that was given up on to notice
+_STUCK_GRACE = 0.1  # seconds for a handler that was given up on to notice
 
 
 class Companion(Protocol):
@@ -37,14 +40,15 @@ class Engine:
         store: Store,
         registry: Registry,
         options: CheckedOptions,
-        loop: Loop,
+        host: Host,
         snapshot: Snapshot | None = None,
     ) -> None:
         self.store = store
         self.options = options
-        self.loop = loop
+        self.loop = Loop(host, options.concurrency)
         self.once = snapshot is not None
-        self.pump = Pump(store, registry, options, loop, snapshot)
+        self.is_listener = False
+        self.pump = Pump(store, registry, options, self.loop, snapshot)
         self.companions: Sequence[Companion] = ()
         self._others_done = threading.Event()  # only handlers that called shutdown are left
         self._ended = threading.Event()
@@ -69,20 +73,18 @@ class Engine:
         for companion in self.companions:
             companion.refresh()
 
-    def drain(self, timeout: float | None = None) -> float:
+    def drain(self, timeout: float | None = None, *, from_handler: bool = False) -> float:
         """Begin to stop. Safe in a signal handler. Returns when the drain will be over."""
         timeout = self.options.drain_timeout if timeout is None else timeout
-        if batch := self._callers_batch():
-            batch.spared = True
-        self.pump.stop(timeout)
+        self.pump.stop(timeout, sparing=from_handler)
         return monotonic() + timeout
 
-    def wait(self, deadline: float) -> bool:
-        """Wait for a drain. Returns whether every handler but the caller finished in time."""
+    def wait(self, deadline: float, *, from_handler: bool = False) -> bool:
+        """Wait for a drain. Returns whether every handler not asking for it finished in time."""
         timeout = max(0, deadline - monotonic()) + _TIDY_UP
         if self.loop.is_current():  # waiting would hold up the very handlers waited for
             return self._only_spared()
-        if self._callers_batch():
+        if from_handler:
             self._others_done.wait(timeout)
         elif self._ended.wait(timeout):
             self.thread.join()
@@ -98,7 +100,7 @@ class Engine:
         """What a restart would cure. Waiting for Redis is not among those things."""
         now = monotonic()
         stalls = {
-            "claiming": 0 if self.store.link.is_waiting(self.thread) else now - self.pump.beat,
+            "claiming": self.store.link.stall(self.thread, self.pump.beat),
             "the event loop": self.loop.unresponsive_for(),
             **{companion.name: companion.stalled_for() for companion in self.companions},
         }
@@ -112,17 +114,15 @@ class Engine:
     def _only_spared(self) -> bool:
         return all(batch.spared for batch in self.pump.held.running.copy())
 
-    def _callers_batch(self) -> Slot | None:
-        task = current_task()
-        return task.slot if task and task.slot in self.pump.held.running else None
-
     def _run(self) -> None:
         try:
             self.pump.run(self._on_drain_pass)
         finally:
             self.pump.slots.halted = True
             self._stop_companions()
-            self.pump.slots.close(_TIDY_UP if self.pump.held.clean else _STUCK_GRACE)
+            patience = _TIDY_UP if self.pump.held.clean else _STUCK_GRACE
+            self.pump.slots.threads.close(patience)
+            self.loop.release(patience)
             for companion in self.companions:
                 companion.join(_TIDY_UP)
             self._on_end(self)
@@ -140,3 +140,16 @@ class Engine:
     def _stop_companions(self) -> None:
         for companion in self.companions:
             companion.stop()
+
+
+def drain_all(engines: set[Engine], timeout: float | None) -> bool:
+    """Stop engines together, and wait for them. Returns whether every handler finished in time."""
+    task = current_task()
+    running = (batch for engine in engines for batch in engine.pump.held.running.copy())
+    callers = [batch for batch in running if task and batch is task.slot]
+    for batch in callers:
+        batch.spared = True
+    inside = bool(callers)
+    deadlines = {engine: engine.drain(timeout, from_handler=inside) for engine in engines}
+    in_time = [engine.wait(until, from_handler=inside) for engine, until in deadlines.items()]
+    return all(in_time)

@@ -87,10 +87,11 @@ class Holdings:
             batch.lost = True
             self._cut(batch)
 
-    def abandon(self, *, everything: bool) -> None:
-        """Give up on the running tasks, or only on those whose event loop is gone."""
+    def abandon(self, *, overdue: bool, spared_too: bool) -> None:
+        """Give up on the running tasks if they are overdue, or if their event loop is gone."""
         for batch in tuple(self.running):
-            if (everything and not batch.spared) or (batch.needs_loop and self._loop.closed):
+            out_of_time = spared_too if batch.spared else overdue
+            if out_of_time or (batch.needs_loop and self._loop.closed):
                 self._abandon(batch)
 
     def _abandon(self, batch: Batch) -> None:

@@ -9,17 +9,19 @@ from typing import Any
 
 from ..clock import monotonic
 from ..logs import log
+from .threads import Pool, PoolExecutor
 
 
 class Loop:
     """Without a `host`, a loop of its own starts in a thread when first needed."""
 
-    def __init__(self, host: asyncio.AbstractEventLoop | None = None) -> None:
+    def __init__(self, host: asyncio.AbstractEventLoop | None, concurrency: int) -> None:
         self.host = host
         self._loop = host
         self._context = contextvars.copy_context()
         self._lock = threading.Lock()  # guards the start of `_thread`
         self._thread: threading.Thread | None = None
+        self._helpers = Pool("antelope-to-thread", max(32, concurrency))
         self._watch: asyncio.Task[None] | None = None
         self.exiting = False  # the interpreter is going down
         self._released = False
@@ -75,17 +77,22 @@ class Loop:
         return 0
 
     def release(self, timeout: float) -> None:
-        self._released = True
         if self.host:
             self.call_soon(lambda: self._watch and self._watch.cancel())
         elif self._thread and self._loop:
-            self.call_soon(self._loop.stop)
+            self.call_soon(self._stop)
             self._thread.join(timeout)
+            self._helpers.close(timeout)
+
+    def _stop(self) -> None:
+        self._released = True
+        asyncio.get_running_loop().stop()
 
     def _start(self) -> asyncio.AbstractEventLoop:
         with self._lock:
             if self._loop is None:
                 loop = asyncio.new_event_loop()
+                loop.set_default_executor(PoolExecutor(self._helpers))
                 thread = threading.Thread(
                     target=self._run, args=(loop,), name="antelope-loop", daemon=True
                 )

@@ -46,12 +46,12 @@ class Pump:
         self._foreign: Notices = store.foreign
         self._claims = store.claims(options.lease, self._report_foreign)
         self._inbox: SimpleQueue[Batch | None] = SimpleQueue()  # finished batches; None: wake up
-        self.slots = Slots(registry, loop, self._inbox.put)
+        self.slots = Slots(registry, loop, options.concurrency, self._inbox.put)
         self.held = Holdings(self._claims, self.slots, loop, options.concurrency)
         self._ahead = False  # whether to claim one batch more than there are slots
         self._look_again = True
         self._look_at = self._renew_at = self._retry_at = 0.0
-        self._give_up_at = math.inf
+        self._give_up_at = self._spare_until = math.inf
         self.beat = monotonic()
         self.error: Exception | None = None
 
@@ -60,10 +60,15 @@ class Pump:
             self._look_again = True
             self._inbox.put(None)
 
-    def stop(self, timeout: float) -> None:
-        """Start no more tasks, and give up on those still running after `timeout`."""
+    def stop(self, timeout: float, *, sparing: bool = False) -> None:
+        """Start no more tasks, and give up on those still running after `timeout`.
+
+        With `sparing`, not on the handlers that are themselves asking for the stop.
+        """
         self.slots.halted = True
         self._give_up_at = min(self._give_up_at, monotonic() + timeout)
+        if not sparing:
+            self._spare_until = min(self._spare_until, monotonic() + timeout)
         self._inbox.put(None)
 
     def run(self, on_drain_pass: Callable[[], None]) -> None:
@@ -77,7 +82,7 @@ class Pump:
             overdue, halted = now >= self._give_up_at, self.slots.halted
             self.held.cut_slow(math.inf if halted else now)
             if halted:
-                self.held.abandon(everything=overdue)
+                self.held.abandon(overdue=overdue, spared_too=now >= self._spare_until)
             if now >= self._retry_at or (overdue and not self.held):
                 try:
                     self._exchange(now, halted)

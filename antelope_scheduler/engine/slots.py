@@ -4,10 +4,9 @@ import asyncio
 import inspect
 import math
 import threading
-from collections import deque
-from collections.abc import Awaitable, Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from queue import SimpleQueue
+from collections.abc import Awaitable, Callable
+from contextlib import ExitStack
+from functools import partial
 
 from .. import wire
 from ..clock import monotonic
@@ -17,42 +16,23 @@ from ..logs import log
 from ..outcomes import DONE, HANDED_BACK, Outcome
 from .batch import Batch
 from .loop import Loop
+from .threads import Pool
 
 MAX_DELIVERIES = 4
 
 
 class Slots:
-    """The pump bounds how many batches are in here, and so how many threads there are."""
-
-    def __init__(self, registry: Registry, loop: Loop, finished: Callable[[Batch], None]) -> None:
+    def __init__(
+        self, registry: Registry, loop: Loop, concurrency: int, finished: Callable[[Batch], None]
+    ) -> None:
         self._registry = registry
         self._loop = loop
         self._finished = finished
-        self._batches: SimpleQueue[Batch | None] = SimpleQueue()
-        self._free: deque[None] = deque()  # one item for each thread that has no batch
-        self._threads: list[threading.Thread] = []
+        self.threads = Pool("antelope-slot", concurrency)
         # Any thread may set these; none is ever unset.
         self.halted = False  # no further task starts
         self.halt_on_error = False
         self.error: BaseException | None = None
-
-    def add_thread(self) -> None:
-        thread = threading.Thread(target=self.serve, name="antelope-slot", daemon=True)
-        thread.start()
-        self._threads.append(thread)
-
-    def expect_thread(self) -> None:
-        """Count on one more thread calling `serve`."""
-        self._free.append(None)
-
-    def serve(self) -> None:
-        while batch := self._batches.get():
-            try:
-                self._run_on_thread(batch)
-            finally:
-                self._free.append(None)
-                self._route(batch)
-        self._batches.put(None)
 
     def start(self, batch: Batch) -> None:
         if batch.lease.losses >= MAX_DELIVERIES:
@@ -61,14 +41,6 @@ class Slots:
             )
             self._reject(batch, batch.pending.popleft(), error)
         self._route(batch)
-
-    def close(self, timeout: float) -> None:
-        """End the threads, waiting no longer than `timeout` for those stuck in a handler."""
-        deadline = monotonic() + timeout
-        self._batches.put(None)
-        for thread in self._threads:
-            thread.join(max(0, deadline - monotonic()))
-        self._loop.release(max(0.05, deadline - monotonic()))
 
     def _route(self, batch: Batch, *, on_loop: bool = False) -> None:
         """Send a batch to where its next task runs, or back to the pump."""
@@ -82,21 +54,11 @@ class Slots:
             batch.ended_at = monotonic()
             self._finished(batch)
         elif not handler.is_async:
-            self._to_thread(batch)
+            self.threads.submit(partial(self._run_on_thread, batch), partial(self._route, batch))
         elif on_loop:
             self._spawn(batch)
         else:
             self._to_loop(batch)
-
-    def _to_thread(self, batch: Batch) -> None:
-        self._batches.put(batch)
-        try:
-            self._free.pop()
-        except IndexError:
-            try:
-                self.add_thread()
-            except RuntimeError as error:  # the batch waits for one of the threads there are
-                log.warning("Running below the set concurrency: %s", error)
 
     def _to_loop(self, batch: Batch) -> None:
         try:
@@ -136,14 +98,24 @@ class Slots:
                 self._run_direct(batch)
                 if not (task := self._take(batch, False)):
                     return
-                with self._attempt(batch, task):
-                    self._resolve(batch, task, task.handler.function(task.task_info))
-                batch.deadline = math.inf
+                began, error = monotonic(), None
+                try:
+                    with ExitStack() as stack:
+                        self._enter_middleware(stack, task)
+                        self._resolve(batch, task, task.handler.function(task.task_info))
+                except BaseException as raised:
+                    error = raised
+                self._conclude(batch, task, error, began)
+        except KeyboardInterrupt:  # it can land after a task is taken and before it is called
+            self.halted = True
+            if batch.member:
+                batch.outcomes.setdefault(batch.member, HANDED_BACK)
+            raise
         finally:
             CURRENT.set(outer)
 
     def _run_direct(self, batch: Batch) -> None:
-        """`_take` and `_attempt` for a run of the simplest tasks, at a tenth of their cost."""
+        """What `_run_on_thread` does, for a run of the simplest tasks, at a tenth of the cost."""
         registry, pending, set_current = self._registry, batch.pending, CURRENT.set
         while not self.halted:
             try:
@@ -157,7 +129,7 @@ class Slots:
             set_current((handler, info, 1, batch))
             function = handler.function
             try:
-                if (result := function(info)) is not None and hasattr(result, "__await__"):
+                if (result := function(info)) is not None and hasattr(type(result), "__await__"):
                     self._resolve(batch, Task(handler, info, 1, batch), result)
             except BaseException as error:
                 self._fail(batch, Task(handler, info, 1, batch), error)
@@ -183,26 +155,28 @@ class Slots:
     async def _run_on_loop(self, batch: Batch) -> None:
         try:
             if task := self._take(batch, True):
-                with self._attempt(batch, task):
-                    await _await_in_time(
-                        task, batch.deadline, task.handler.function(task.task_info)
-                    )
+                began, error = monotonic(), None
+                try:
+                    with ExitStack() as stack:
+                        self._enter_middleware(stack, task)
+                        result = task.handler.function(task.task_info)
+                        await _await_in_time(task, batch.deadline, result)
+                except BaseException as raised:
+                    error = raised
+                self._conclude(batch, task, error, began)
         finally:
             self._route(batch, on_loop=True)
 
-    @contextmanager
-    def _attempt(self, batch: Batch, task: Task) -> Iterator[None]:
-        """Enter the middleware, and turn an exception into an outcome."""
-        began = monotonic()
-        outcome: Outcome = DONE
-        try:
-            with ExitStack() as stack:
-                for middleware in self._registry.middleware:
-                    stack.enter_context(middleware(task))
-                yield
-        except BaseException as error:
-            outcome = self._fail(batch, task, error)
-        self._observe(task.handler_name, outcome, monotonic() - began)
+    def _enter_middleware(self, stack: ExitStack, task: Task) -> None:
+        for middleware in self._registry.middleware:
+            stack.enter_context(middleware(task))
+
+    def _conclude(
+        self, batch: Batch, task: Task, error: BaseException | None, began: float
+    ) -> None:
+        seconds, batch.deadline = monotonic() - began, math.inf
+        outcome = DONE if error is None else self._fail(batch, task, error)
+        self._observe(task.handler_name, outcome, seconds)
 
     def _fail(self, batch: Batch, task: Task, error: BaseException) -> Outcome:
         outcome: Outcome = HANDED_BACK
@@ -216,7 +190,7 @@ class Slots:
             raise error
         if self._loop.ending:
             self.halted = True
-            log.info("Handler %r was cut short by exit", task.handler_name, exc_info=error)
+            log.info("Handler %r was cut short by exit; handing back", task.handler_name)
         elif not batch.abandoned:
             batch.outcomes[member] = outcome = after_failure(task, error)
             if self.halt_on_error:

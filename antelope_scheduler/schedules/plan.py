@@ -81,7 +81,10 @@ def _adopt(schedule: Schedule, stored: Cursor | None, now: float) -> Cursor:
     else:
         others = (stored.set_aside() if stored.cron else stored).displaced
         others = {key: at for key, at in others.items() if at >= now - _RESUME_WITHIN}
-        start = max(others.pop(cursor.definition, future), stored.last + 1)
+        start = others.pop(cursor.definition, future)
+        if cron.at_or_after(start + 1) < future:  # it has been away, so this is a rollback
+            start = future
+        start = max(start, stored.last + 1)
         cursor = replace(cursor, next=start, last=stored.last, displaced=others)
     return replace(cursor, next=cron.at_or_after(max(cursor.next, schedule.earliest)))
 

@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
+from redis.exceptions import OutOfMemoryError
+
 from ..clock import iso, monotonic, now_ms, to_datetime
 from ..logs import Outage, log
 from ..store import Store
@@ -43,7 +45,11 @@ class Timetable:
         """Queue every tick that is due, however many observations that takes."""
         behind = list(self.schedules.values())
         while behind:
-            results, behind = self.observe(store, behind, now), []
+            try:
+                results, behind = self.observe(store, behind, now), []
+            except OutOfMemoryError as error:  # running the tasks is what makes room
+                log.error("Schedules must wait, as Redis is full: %s", error)
+                return
             for schedule, result in results:
                 if isinstance(result, BaseException):
                     log.error("Schedule %r failed", schedule.name, exc_info=result)
@@ -55,10 +61,12 @@ class Timetable:
     ) -> list[tuple[Schedule, Result]]:
         """Make one bounded observation of each schedule."""
         results: list[tuple[Schedule, Result]] = []
+        added = set(self.schedules)  # one that is removed meanwhile must not get its cursor back
         for start in range(0, len(schedules), _GROUP):
             group = schedules[start : start + _GROUP]
             while group:  # read again those that another worker has moved first
-                group = self._observe_group(store, group, now, results)
+                outrun = self._observe_group(store, group, now, results)
+                group = [s for s in outrun if s.name in self.schedules or s.name not in added]
         return results
 
     def _observe_group(

@@ -54,10 +54,12 @@ class Claims(ABC):
         self._lease_ms = math.ceil(lease * 1000)
         self._scanner = Scanner(store.link, store.keys, report)
         self.outbox: list[Settlement] = []
-        self._requeued = self._failed = False  # what the outbox holds
+        self._handed_back = self._retried = self._failed = False  # what the outbox holds
 
     def claim(self, wanted: Wanted, meanwhile: Meanwhile = None) -> Claimed:
         """Send the outbox and take due tasks. `meanwhile` may be called while Redis works."""
+        if self._handed_back:  # if its script had to be sent again, a claim would overtake it
+            self.flush()
         self._scanner.prepare(wanted)
         sweep_in = self._scanner.sweep(wanted)
         claimed = self._claim(wanted, meanwhile)
@@ -95,7 +97,8 @@ class Claims(ABC):
             writes.append(self._store.queue.adding(retries, replace=True))
         if failures:
             writes.append(self._store.failures.recording(failures))
-        self._requeued |= bool(back or retries)
+        self._handed_back |= bool(back)
+        self._retried |= bool(retries)
         self._failed |= bool(failures)
 
         fence = lease.fence
@@ -106,6 +109,7 @@ class Claims(ABC):
         if not entries:
             return []
         self._scanner.rewind(min(entries))
+        self._store.queue.announce_return(entries)
         writes = self._store.queue.noting_retries(entries)
         # If the member has been added again meanwhile, that due time stands.
         writes.append(self._store.queue.adding(entries, replace=False))
@@ -122,7 +126,7 @@ class Claims(ABC):
         """Send the outbox and then `commands`, in one round trip. Returns their replies."""
         settling = self._settling() if self.outbox else []
         after: list[Command] = [self._store.failures.trimming] if self._failed else []
-        if self._requeued:
+        if self._handed_back or self._retried:
             after.append(self._store.queue.wake_up)  # if it is refused, polling serves
         replies = self._link.send([*settling, *after, *commands], meanwhile)
         if self.outbox:
@@ -130,7 +134,7 @@ class Claims(ABC):
             self.outbox.clear()
         if self._failed:
             self._store.failures.trimmed(replies[len(settling)])
-        self._requeued = self._failed = False
+        self._handed_back = self._retried = self._failed = False
         return replies[len(settling) + len(after) :]
 
     @abstractmethod

@@ -16,6 +16,7 @@ import redis
 from hiredis import pack_command
 from redis import exceptions as errors
 
+from ..clock import monotonic
 from . import scripts
 
 Client = redis.Redis | redis.RedisCluster
@@ -41,10 +42,12 @@ class Link:
         self._key = key
         self._idle: list[Connection] = []
         self._slots_stale = False
+        self._trouble_at = 0.0
         self._callers: set[int] = set()  # the threads that are waiting for Redis
 
-    def is_waiting(self, thread: threading.Thread) -> bool:
-        return thread.ident in self._callers
+    def stall(self, thread: threading.Thread, since: float) -> float:
+        """How long a thread has been silent, less the time that Redis may be to blame for."""
+        return 0 if thread.ident in self._callers else monotonic() - max(since, self._trouble_at)
 
     def call(self, *command: bytes | str | float) -> Any:
         return checked(self.send([command]))[0]
@@ -122,10 +125,12 @@ class Link:
                 replies = exchange(connection, commands, meanwhile)
             except (IndexError, errors.ConnectionError, errors.TimeoutError) as error:
                 if not isinstance(error, IndexError):
+                    self._trouble_at = monotonic()
                     self._reroute()  # it went stale while idle, and the others will have too
                 idle = self._idle
-                connection = self._connect()
-                replies = exchange(connection, commands, meanwhile)
+                with self._waiting():
+                    connection = self._connect()
+                    replies = exchange(connection, commands, meanwhile)
             self._give_back(connection, idle)
             return replies
         finally:
@@ -151,6 +156,9 @@ class Link:
         self._callers.add(threading.get_ident())
         try:
             yield
+        except BaseException:
+            self._trouble_at = monotonic()
+            raise
         finally:
             self._callers.discard(threading.get_ident())
 

@@ -35,15 +35,16 @@ class Overview:
         self._keys = keys
 
     def counts(self, now: float) -> Counts:
-        waiting, due, head, failed, paused, (server_time, micros) = self._link.pipeline(
+        waiting, held, due, head, failed, paused, (server_time, micros) = self._link.pipeline(
             ("ZCARD", self._keys.queue),
+            ("HVALS", self._keys.fences),
             ("ZCOUNT", self._keys.queue, "-inf", now),
             ("ZRANGE", self._keys.queue, 0, 0, "WITHSCORES"),
             ("ZCARD", self._keys.failed),
             ("EXISTS", self._keys.paused),
             ("TIME",),
         )
-        fences = [*map(parse_fence, scan_hash(self._link, self._keys.fences).values())]
+        fences = [*map(parse_fence, held)]
         due_ages = [(now - max(score, 0)) / 1000 for score, _ in entries(head) if score <= now]
         lease_ages = [int(server_time) + (int(micros) - int(at)) / 1e6 for at, _, _ in fences]
         return Counts(

@@ -110,6 +110,11 @@ class Queue:
             if entry[0] <= snapshot.now:
                 snapshot.later.add(entry[1])
 
+    def announce_return(self, entries: list[Entry]) -> None:
+        """These were due before any add that found them missing from the queue."""
+        for snapshot in tuple(self._snapshots):
+            snapshot.later.difference_update(member for _, member in entries)
+
     def _announce(self, entries: list[Entry]) -> None:
         """Tell the open snapshots of entries that are about to be added."""
         for snapshot in tuple(self._snapshots):

@@ -1,26 +1,20 @@
 """The engines that are running for one scheduler: starting, stopping, exit and fork."""
 
-import asyncio
-import atexit
 import math
 import threading
 from collections.abc import Callable
 
 from ..clock import now_ms
-from ..engine import Engine
-from ..engine.loop import Loop, running_loop
+from ..engine import Engine, Host, drain_all
+from ..engine.loop import running_loop
 from ..engine.options import CheckedOptions, Options
 from ..errors import SchedulerError
-from ..handlers import Registry
+from ..handlers import Registry, current_task
 from ..schedules.timetable import Timetable
 from ..store import Store
+from . import exiting
 from .maintenance import Maintenance
 from .subscriber import Subscriber
-
-Host = asyncio.AbstractEventLoop | None
-
-# In all fleets. Changed only by single set operations, so it needs no lock.
-_LIVE: set[Engine] = set()
 
 
 class Fleet:
@@ -31,7 +25,8 @@ class Fleet:
         self._registry = registry
         self._timetable = timetable
         self._engines: set[Engine] = set()
-        self._listener_lock = threading.Lock()  # held while `_listener` is started or stopped
+        # Held while `_listener` is started or stopped. Reentrant, for signal handlers.
+        self._listener_lock = threading.RLock()
         self._listener: Engine | None = None
 
     def engines(self) -> set[Engine]:
@@ -49,7 +44,7 @@ class Fleet:
         options = CheckedOptions(given, self._registry)
         store = self._store()
         store.check()
-        engine = Engine(store, self._registry, options, Loop(host))
+        engine = Engine(store, self._registry, options, host)
         engine.companions = (
             Maintenance(store, self._timetable, options, engine.pump.look),
             Subscriber(store, engine.pump.look),
@@ -63,9 +58,10 @@ class Fleet:
         host: Host = None,
         *,
         raise_errors: bool = False,
-        supervise: Callable[[Engine], None] | None = None,
+        started: Callable[[Engine], None] = lambda _: None,
+        in_callers_thread: bool = True,
     ) -> int:
-        """Run what is due now. Unless it is to `supervise`, the caller's thread runs the tasks."""
+        """Run what is due now. Returns the number of attempts."""
         options = CheckedOptions(given, self._registry)
         store, now = self._store(), now_ms()
         recovery = store.claims(options.lease)
@@ -73,15 +69,15 @@ class Fleet:
             pass
         self._timetable.catch_up(store, now)
         with store.queue.snapshot(now) as snapshot:
-            engine = Engine(store, self._registry, options, Loop(host), snapshot)
+            engine = Engine(store, self._registry, options, host, snapshot)
             slots = engine.pump.slots
             slots.halt_on_error = raise_errors
-            self._start(engine, lend_thread=supervise is None)
+            self._start(engine, with_callers_thread=in_callers_thread)
             try:
-                if supervise:
-                    supervise(engine)
-                else:
-                    slots.serve()
+                started(engine)
+                if in_callers_thread:
+                    slots.threads.serve()
+                engine.join()
             finally:
                 engine.wait(engine.drain(0))
         if error := slots.error or engine.pump.error:
@@ -93,6 +89,7 @@ class Fleet:
             listener = self._listener
             if listener is None or listener.stopping or listener.loop.ending:
                 self._listener = self.start_worker(options, host)
+                self._listener.is_listener = True
 
     def disable_listener(self) -> None:
         with self._listener_lock:
@@ -100,7 +97,7 @@ class Fleet:
                 self._listener.pump.stop(math.inf)
 
     def update_timer(self, host: Host = None) -> None:
-        if self.workers():
+        if self.workers() or current_task():  # a handler's worker may be draining
             self.refresh()
         else:
             self.run_due(Options(), host)
@@ -109,7 +106,7 @@ class Fleet:
     def shutdown(self, timeout: float | None) -> bool:
         with self._listener_lock:  # a listener that is starting must not be missed
             engines = self.engines()
-        return _drain(engines, timeout)
+        return drain_all(engines, timeout)
 
     def refuse_to_block_host(self) -> None:
         loop = running_loop()
@@ -121,36 +118,23 @@ class Fleet:
 
     def forget(self) -> None:
         """In a forked child, which has none of the engines' threads."""
-        for engine in self._engines:
+        for engine in self.engines():
             engine.pump.slots.halted = True
-            _LIVE.discard(engine)
-        self._engines, self._listener, self._listener_lock = set(), None, threading.Lock()
+            self._drop(engine)
+        self._listener, self._listener_lock = None, threading.RLock()
 
-    def _start(self, engine: Engine, *, lend_thread: bool = False) -> None:
-        # One thread from the outset, because none can be started once the interpreter exits.
-        if not lend_thread:
-            engine.pump.slots.add_thread()
-        engine.pump.slots.expect_thread()
+    def _start(self, engine: Engine, *, with_callers_thread: bool = False) -> None:
+        exiting.install_hooks()
+        engine.pump.slots.threads.open(with_callers_thread=with_callers_thread)
         self._engines.add(engine)
-        _LIVE.add(engine)
+        exiting.ENGINES.add(engine)
         engine.start(self._ended)
 
     def _ended(self, engine: Engine) -> None:
         if not engine.once:
             engine.store.link.close()
+        self._drop(engine)
+
+    def _drop(self, engine: Engine) -> None:
         self._engines.discard(engine)
-        _LIVE.discard(engine)
-
-
-def _drain(engines: set[Engine], timeout: float | None) -> bool:
-    deadlines = {engine: engine.drain(timeout) for engine in engines}
-    in_time = [engine.wait(deadline) for engine, deadline in deadlines.items()]
-    return all(in_time)
-
-
-@atexit.register
-def _drain_at_exit() -> None:
-    engines = _LIVE.copy()
-    for engine in engines:
-        engine.loop.exiting = True
-    _drain(engines, None)
+        exiting.ENGINES.discard(engine)

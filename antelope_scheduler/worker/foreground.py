@@ -33,7 +33,7 @@ class Worker:
             concurrency, poll_interval, maintenance_interval, drain_timeout, lease, handlers
         )
         self._engine: Engine | None = None
-        self._running = self._stop_asked = False
+        self._running = self._has_run = self._stop_asked = False
 
     def run(self) -> None:
         """Work until `stop()`, or on the main thread until SIGTERM or SIGINT. Then drain."""
@@ -46,16 +46,19 @@ class Worker:
     def run_once(self) -> int:
         """Like `run`, but ends when what was due at its start has run. Returns the attempts."""
         with self._in_foreground():
-            return self._fleet.run_due(self._options, supervise=self._supervise)
+            return self._fleet.run_due(
+                self._options, started=self._supervise, in_callers_thread=False
+            )
 
     def stop(self) -> None:
         """Make `run` drain and return. This call does not wait, so is safe from anywhere."""
-        self._stop(at_once=False)
+        if self._running or not self._has_run:  # before the first run, it may be about to start
+            self._stop(at_once=False)
 
     def _stop(self, at_once: bool) -> None:
         self._stop_asked = True
         if engine := self._engine:
-            engine.pump.stop(0 if at_once else engine.options.drain_timeout)
+            engine.drain(0 if at_once else None)
 
     @contextmanager
     def _in_foreground(self) -> Iterator[None]:
@@ -63,7 +66,7 @@ class Worker:
             raise SchedulerError(
                 "this Worker is running already; make another, or raise concurrency"
             )
-        self._running = True
+        self._running = self._has_run = True
         try:
             with stopping_on_signals(self._stop):
                 yield

@@ -42,7 +42,7 @@ class Service(ABC):
 
     def stalled_for(self) -> float:
         """How overdue its next step is. Waiting for Redis is no stall."""
-        return 0 if self._store.link.is_waiting(self._thread) else monotonic() - self._expected_at
+        return self._store.link.stall(self._thread, self._expected_at)
 
     def _run(self) -> None:
         try:

@@ -31,8 +31,9 @@ for i = 10, #ARGV do
   ours[ARGV[i] .. ':'] = true
 end
 
--- How many of the members, from the first on, are ours. Neighbours mostly share their handler.
-local function count_ours(page)
+-- How many members, from the first on, are ours and fill `room`; and whether the next is not ours.
+-- Neighbours mostly share their handler.
+local function count_ours(page, room)
   local prefix, length = false, 0
   for i = 1, #page do
     local member = page[i]
@@ -41,13 +42,15 @@ local function count_ours(page)
       prefix = sub(member, 1, length)
       if not ours[prefix] then
         local name = length < 26 and match(member, '^RETRY%-%d+:([^:]*:)')
-        if not ours[name] then return i - 1 end
+        if not ours[name] then return i - 1, true end
         prefix = prefix .. name
         length = #prefix
       end
     end
+    room = room - #member
+    if room <= 0 then return i, false end
   end
-  return #page
+  return #page, false
 end
 
 local reply, bytes, page_size, obstructed = {}, 0, 1, false
@@ -57,10 +60,10 @@ while due > 0 and bytes < max_bytes and not obstructed do
   while count < wanted and bytes < max_bytes and not obstructed do
     local from = start + count
     local page = call('ZRANGE', queue, from, from + math.min(page_size, wanted - count) - 1)
-    local usable = count_ours(page)
+    local usable
+    usable, obstructed = count_ours(page, max_bytes - bytes)
     local text = concat(page, '', 1, usable)
-    if find(text, SEPARATOR, 1, true) then usable = 0 end
-    obstructed = usable < #page
+    if find(text, SEPARATOR, 1, true) then usable, obstructed = 0, true end
     if usable > 0 then
       chunks[#chunks + 1] = concat(page, SEPARATOR, 1, usable)
       for i = #sample * stride + 1 - count, usable, stride do
@@ -72,7 +75,9 @@ while due > 0 and bytes < max_bytes and not obstructed do
     end
   end
   if count > 0 then
-    local scores = read_scores(stride, sample, last)
+    local scores = read_scores(stride, sample, last, function()
+      return call('ZRANGE', queue, start, start + count - 1)
+    end)
     call('ZREMRANGEBYRANK', queue, start, start + count - 1)
     local id = claim_id .. '.' .. (#reply + 1)
     open_lease(reply, id, lease_ms, count, 0, scores, concat(chunks, SEPARATOR))

@@ -16,7 +16,7 @@ while ARGV[at] do
   local losses = any_crashes and call('HMGET', crashes, unpack(ARGV, first, last)) or {}
   local members = {}
   for i, score in ipairs(scores) do
-    local due = score and (score == '-inf' or score ~= 'inf' and tonumber(score) <= now)
+    local due = score and tonumber(score) <= now
     if due and (losses[i] or '0') == lost then
       members[#members + 1] = ARGV[first + i - 1]
     end
@@ -26,7 +26,7 @@ while ARGV[at] do
     for i = 1, #members, stride do
       sample[#sample + 1] = members[i]
     end
-    scores = read_scores(stride, sample, members[#members])
+    scores = read_scores(stride, sample, members[#members], function() return members end)
     call('ZREM', queue, unpack(members))
     if lost ~= '0' then call('HDEL', crashes, unpack(members)) end -- the lease carries the count
     local id = claim_id .. '.' .. (#reply + 1)

@@ -21,9 +21,16 @@ local function stride_for(count)
   return math.ceil(count / MAX_SCORES)
 end
 
-local function read_scores(stride, sample, last)
+local function read_scores(stride, sample, last, all_members)
   sample[#sample + 1] = last
-  return stride .. ' ' .. concat(call('ZMSCORE', queue, unpack(sample)), ' ')
+  local scores = call('ZMSCORE', queue, unpack(sample))
+  for i = 2, stride > 1 and #scores or 0 do
+    local gap = scores[i] - scores[i - 1]
+    if gap > 0 and gap < stride * math.abs(scores[i]) * 1e-15 then -- too few doubles lie between
+      return '1 ' .. concat(call('ZMSCORE', queue, unpack(all_members())), ' ')
+    end
+  end
+  return stride .. ' ' .. concat(scores, ' ')
 end
 
 -- Put members that have left the queue under a lease, and add it to `reply`.
