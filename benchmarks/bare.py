@@ -1,0 +1,55 @@
+"""The baselines: redis-py with nothing on top, and so with no safety."""
+
+import asyncio
+import time
+
+import redis
+import redis.asyncio
+
+from .harness import URL, Tally, infos, main, now_ms, rate_of, scaled, timed
+
+KEY = "SchedulerUtil.Tasks"
+db = redis.Redis.from_url(URL)
+
+
+def fill(tasks):
+    for start in range(0, len(tasks), 1000):
+        chunk = enumerate(tasks[start : start + 1000], 1_700_000_000_000 + start)
+        db.zadd(KEY, {f"job:{info}": due for due, info in chunk})
+
+
+def drain():
+    tally = Tally(infos(scaled(100_000)))
+    fill(tally.expected)
+
+    def loop(handler=tally.handler):
+        while members := db.zrangebyscore(KEY, 0, now_ms(), start=0, num=1000):
+            db.zrem(KEY, *members)
+            for member in members:
+                handler(member.decode().partition(":")[2])
+
+    return tally.rate(loop)
+
+
+def add():
+    return rate_of(lambda info: db.zadd(KEY, {f"job:{info}": 4 * 10**12}), infos(scaled(10_000)))
+
+
+def add_many():
+    tasks = infos(scaled(100_000))
+    return len(tasks) / timed(lambda: fill(tasks))
+
+
+def aio_add():
+    async def run(tasks):
+        client = redis.asyncio.Redis.from_url(URL)
+        began = time.perf_counter()
+        for info in tasks:
+            await client.zadd(KEY, {f"job:{info}": 4 * 10**12})
+        return len(tasks) / (time.perf_counter() - began)
+
+    return asyncio.run(run(infos(scaled(5000))))
+
+
+if __name__ == "__main__":
+    main(globals())

@@ -1,0 +1,328 @@
+"""This library, with default safety settings unless a case says otherwise."""
+
+import asyncio
+import logging
+import multiprocessing
+import os
+import random
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from contextlib import nullcontext
+from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
+
+import redis
+
+import antelope_scheduler as s
+from antelope_scheduler.monitoring import Monitor
+from tests.support import KEY, until
+from tests.support.proxy import Proxy
+
+from .harness import SCALE, URL, Lateness, Tally, infos, main, rate_of, scaled, timed
+
+PAST, FUTURE = 1_700_000_000_000, 4 * 10**12
+COMMAND = [sys.executable, "-m", "antelope_scheduler"]
+db = redis.Redis.from_url(URL)
+logging.basicConfig(filename=os.devnull)  # formatted, as in production, but not shown
+s.declare_handler("job")
+
+
+def backlog(tasks, wrap=lambda handler: handler, names=("job",), **options):
+    tally = Tally(tasks)
+    for name in names:
+        s.set_handler(name, wrap(tally.handler), **options)
+    rng = random.Random(1)
+    s.add_tasks((rng.choice(names), due, info) for due, info in enumerate(tasks, PAST))
+    return tally
+
+
+def drain():
+    return backlog(infos(scaled(100_000))).rate(s.enable_listener)
+
+
+def drain_run_tasks():
+    return backlog(infos(scaled(100_000))).rate(s.run_tasks)
+
+
+def drain_command():
+    count = scaled(100_000)
+    backlog(infos(count))
+    with tempfile.TemporaryDirectory() as folder:
+        with open(f"{folder}/app.py", "w") as app:
+            app.write("import antelope_scheduler as s\ns.set_handler('job', lambda info: None)")
+        began = time.perf_counter()
+        output = subprocess.check_output([*COMMAND, "worker", "app", "--once"], cwd=folder)
+    assert f"Ran {count:,} tasks; 0 failed".encode() in output
+    return count / (time.perf_counter() - began)
+
+
+def lateness():
+    tally = Lateness()
+    s.set_handler("job", tally.handler)
+    s.enable_listener()
+    for due in tally.dues:
+        s.add_task("job", due, str(due))
+    return tally.result()
+
+
+def add():
+    rate = rate_of(lambda info: s.add_task("job", FUTURE, info), tasks := infos(scaled(10_000)))
+    assert db.zcard(KEY) == len(tasks)
+    return rate
+
+
+def add_beside_listener():
+    s.set_handler("job", print)
+    s.enable_listener()
+    return add()
+
+
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def add_many():
+    count, before = scaled(100_000), peak_megabytes()
+    seconds = timed(lambda: s.add_tasks(("job", PAST + n, f"task-{n}") for n in range(count)))
+    assert db.zcard(KEY) == count
+    return {"": count / seconds, "memory": peak_megabytes() - before}
+
+
+def aio_add():
+    async def run(tasks):
+        began = time.perf_counter()
+        for info in tasks:
+            await s.aio.add_task("job", FUTURE, info)
+        seconds = time.perf_counter() - began
+        assert db.zcard(KEY) == len(tasks)
+        return len(tasks) / seconds
+
+    return asyncio.run(run(infos(scaled(5000))))
+
+
+def _share_of_ideal(wrap):
+    tally = backlog(infos(scaled(20_000)), wrap)
+    return tally.rate(lambda: s.enable_listener(concurrency=100)) / 10_000 * 100
+
+
+def sleeping_threads():
+    return _share_of_ideal(lambda count: lambda info: (time.sleep(0.01), count(info)))
+
+
+def as_coroutine(count, seconds=0):
+    async def handler(info):
+        if seconds:
+            await asyncio.sleep(seconds)
+        count(info)
+
+    return handler
+
+
+def sleeping_coroutines():
+    return _share_of_ideal(lambda count: as_coroutine(count, 0.01))
+
+
+def drain_async():
+    return backlog(infos(scaled(100_000)), as_coroutine).rate(s.enable_listener)
+
+
+def drain_monitored():
+    s.add_middleware(nullcontext)
+    with Monitor():
+        return drain()
+
+
+def slowest_call(work):
+    """In milliseconds, by Redis's own clock."""
+    db.config_set("slowlog-log-slower-than", 500)
+    db.config_set("slowlog-max-len", 100_000)
+    db.slowlog_reset()
+    work()
+    slowest = max((entry["duration"] for entry in db.slowlog_get(100_000)), default=500)
+    db.config_set("slowlog-log-slower-than", -1)
+    return slowest / 1000
+
+
+def drain_million():
+    """Remembering each task would be the memory that is measured, so a sum checks them."""
+    count, total, ran = scaled(1_000_000), 0, 0
+
+    def handler(info):
+        nonlocal total, ran
+        total += len(info)
+        ran += 1
+
+    def run(count):
+        nonlocal total, ran
+        total = ran = 0
+        s.add_tasks(("job", PAST + n, f"task-{n}") for n in range(count))
+        seconds = []
+        slowest = slowest_call(lambda: seconds.append(timed(s.run_tasks)))
+        assert (ran, total) == (count, sum(len(f"task-{n}") for n in range(count)))
+        return count / seconds[0], slowest, peak_megabytes()
+
+    s.set_handler("job", handler)
+    (small, _, before), (large, slowest, after) = run(count // 10), run(count)
+    return {"": large / small * 100, "memory": after - before, "slowest": slowest}
+
+
+def _while_idle(seconds):
+    def counters():
+        info = db.info()
+        used = info["used_cpu_sys"] + info["used_cpu_user"]
+        return time.process_time(), info["total_reads_processed"], used
+
+    seconds = max(1, seconds * SCALE)
+    before = counters()
+    time.sleep(seconds)
+    cpu, reads, redis_cpu = (b - a for a, b in zip(before, counters(), strict=True))
+    return {
+        "cpu": cpu / seconds * 100,
+        "trips": (reads - 1) / seconds,
+        "redis": redis_cpu / seconds * 100,
+    }
+
+
+def idle(seconds=10):
+    s.set_handler("job", print)
+    s.enable_listener()
+    time.sleep(1.5)
+    return _while_idle(seconds)
+
+
+def idle_behind_foreign():
+    s.declare_handler("other")
+    s.add_tasks(("other", PAST + n, str(n)) for n in range(scaled(100_000)))
+    return idle(12)
+
+
+def idle_schedules():
+    for n in range(1000):
+        s.add_schedule(s.Schedule(str(n), "@yearly", "job", missed=s.Skip()))
+    return idle()
+
+
+def schedules_due_at_once():
+    tick = (datetime.now(UTC) + timedelta(seconds=3)).replace(microsecond=0)
+    for n in range(1000):
+        cron = f"{tick.second} {tick.minute} * * * *"
+        s.add_schedule(s.Schedule(str(n), cron, "job", missed=s.Skip()))
+    s.enable_listener(handlers=[])
+    until(lambda: db.zcard(KEY) == 1000)
+    return (datetime.now(UTC) - tick).total_seconds() * 1000
+
+
+def schedule_downtime():
+    def observe(**down):
+        start = datetime.now(UTC) - timedelta(**down)
+        options = {"missed": s.Backfill(3), "start_at": start}
+        each = [s.Schedule(f"{down}{n}", "* * * * * *", "job", **options) for n in range(200)]
+        return 1000 / rate_of(s.materialize_due, each)
+
+    return {"hour": observe(hours=1), "decade": observe(days=3652)}
+
+
+def drain_20_handlers():
+    names = [f"handler-{n}" for n in range(20)]
+    return backlog(infos(scaled(100_000)), names=names).rate(s.enable_listener)
+
+
+def drain_10_kb():
+    return backlog([f"{n:010000}" for n in range(scaled(10_000))]).rate(s.enable_listener)
+
+
+def drain_1_mb():
+    return backlog([f"{n:01000000}" for n in range(scaled(200))]).rate(s.enable_listener)
+
+
+def drain_failing():
+    tally = backlog(infos(scaled(5000)), lambda count: lambda info: (count(info), 1 / 0), wait=600)
+    return tally.rate(s.enable_listener)
+
+
+def drain_half_foreign():
+    s.declare_handler("other")
+    s.add_tasks(("other", PAST + n + 0.5, str(n)) for n in range(scaled(100_000)))
+    return drain()
+
+
+def drain_delayed():
+    tally = backlog(infos(scaled(100_000)))
+    with Proxy(SimpleNamespace(socket=db.config_get("unixsocket")["unixsocket"]), 0.001) as proxy:
+        s.configure(proxy.url)
+        return tally.rate(s.enable_listener)
+
+
+def drain_plain():
+    s.configure(atomic_claim=False)
+    return backlog(infos(scaled(5000))).rate(s.enable_listener)
+
+
+def workers():
+    """Handlers that each use 20 microseconds of processor."""
+
+    def work(ran, ready):
+        def handler(info):
+            end = time.thread_time() + 20e-6
+            while time.thread_time() < end:
+                pass
+            seen.append(info)
+
+        seen = []
+        s.set_handler("job", handler)
+        ready.wait()
+        s.run_tasks()
+        ran.put((time.perf_counter(), seen))
+
+    def rate(count):
+        tasks = backlog(infos(scaled(40_000))).expected
+        fork = multiprocessing.get_context("fork")
+        ran, ready = fork.SimpleQueue(), fork.Barrier(count + 1)
+        for _ in range(count):
+            fork.Process(target=work, args=(ran, ready)).start()
+        ready.wait()
+        began = time.perf_counter()
+        ends, seen = zip(*(ran.get() for _ in range(count)), strict=True)
+        assert sorted(info for each in seen for info in each) == sorted(tasks)
+        return len(tasks) / (max(ends) - began)
+
+    return {str(count): rate(count) for count in (1, 2, 4)}
+
+
+def _run(*command):
+    """Seconds and peak megabytes."""
+    began = time.perf_counter()
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    assert status == 0, command
+    return time.perf_counter() - began, usage.ru_maxrss / 1024
+
+
+def start_up():
+    return {
+        "redis": _run(sys.executable, "-c", "import redis")[0] * 1000,
+        "import": _run(sys.executable, "-c", "import antelope_scheduler")[0] * 1000,
+        "command": _run(*COMMAND, "add", "job", "x")[0] * 1000,
+    }
+
+
+def inspect_million():
+    s.add_tasks(("job", PAST + n // 250_000, f"task-{n}") for n in range(scaled(1_000_000)))
+    figures = {}
+
+    def commands(file):
+        figures["status"] = _run(*COMMAND, "status")[0]
+        figures["list"], figures["memory"] = _run(*COMMAND, "list")
+        figures["export"] = _run(*COMMAND, "export", file)[0]
+        figures["import"] = _run(*COMMAND, "import", file)[0]
+
+    with tempfile.TemporaryDirectory() as folder:
+        slowest = slowest_call(lambda: commands(f"{folder}/backup"))
+    return figures | {"slowest": slowest}
+
+
+if __name__ == "__main__":
+    main(globals())
