@@ -28,6 +28,7 @@ HandlerFunction = Callable[[str], object]
 @dataclass(frozen=True, slots=True)
 class Handler:
     name: str
+    prefix: bytes  # of its members
     function: HandlerFunction
     is_async: bool
     retries: int
@@ -115,6 +116,7 @@ class Registry:
             raise InvalidType(f"handler {name!r} is a generator, so would never run; drop `yield`")
         handler = Handler(
             name,
+            encoded + b":",
             function,
             any(map(inspect.iscoroutinefunction, (function, type(function).__call__))),
             clock.count("retries", retries, least=0),

@@ -43,6 +43,8 @@ class Filter:
         self._match = b"" if match is None else wire.encode("match", match)
 
     def __call__(self, member: bytes) -> bool:
+        if self._name is None and not self._match:
+            return True
         if self._match not in member:
             return False
         _, name, info = wire.split(member)

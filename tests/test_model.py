@@ -48,10 +48,10 @@ class Machine(RuleBasedStateMachine):
         self.twice = False
         send = type(self.store.link).send
 
-        def send_perhaps_twice(commands, meanwhile=None):
+        def send_perhaps_twice(commands):
             if self.twice:  # as after a lost reply
                 send(self.store.link, commands)
-            return send(self.store.link, commands, meanwhile)
+            return send(self.store.link, commands)
 
         self.store.link.send = send_perhaps_twice
 
@@ -156,8 +156,8 @@ class Machine(RuleBasedStateMachine):
         assert sorted(self.store.overview.running()) == sorted(leased)
         assert [failure.task for failure in self.store.failures] == self.failed
         keys = self.store.keys
-        sizes = self.db.zcard(keys.leases), self.db.hlen(keys.fences), self.db.hlen(keys.batches)
-        assert sizes == (len(live),) * 3
+        assert self.db.zcard(keys.leases) == self.db.hlen(keys.fences) == len(live)
+        assert self.db.hlen(keys.batches) == sum(1 + held.lease.chunks for held in live)
 
 
 @pytest.fixture
@@ -191,7 +191,7 @@ def test_the_model_notices_a_broken_fence(check, monkeypatch):
 
     def without_fence(name, *arguments):
         verb, source, *rest = scripts.with_source(intact(name, *arguments))
-        return (verb, source.replace(b"call('HGET', fences, id) == ARGV[at + 1]", b"true"), *rest)
+        return (verb, source.replace(b"call('HGET', fences, id) == fence", b"true"), *rest)
 
     monkeypatch.setattr(scripts, "command", without_fence)
     with pytest.raises(AssertionError):

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta
 from typing import TYPE_CHECKING
 
 import click
@@ -64,7 +64,8 @@ def plain(text: str, *, lines: bool = False) -> str:
 
 
 def when(at: datetime | None) -> str:
-    return at.astimezone(UTC).isoformat(" ", "seconds")[:-6] + "Z" if at else "-"
+    """`at` is in UTC."""
+    return f"{at.date()} {at.time().isoformat('seconds')}Z" if at else "-"
 
 
 def span(seconds: float) -> str:

@@ -105,14 +105,14 @@ class Engine:
             **{companion.name: companion.stalled_for() for companion in self.companions},
         }
         found = [f"{name} has stalled" for name, stall in stalls.items() if stall > stall_after]
-        for batch in self.pump.held.running.copy():
+        for batch in self.pump.held.batches.copy():
             # A coroutine past its timeout is being cancelled, unless it is stuck too.
             if now > batch.deadline + (stall_after if batch.needs_loop else 0):
                 found.append("a handler is past its timeout")
         return found
 
     def _only_spared(self) -> bool:
-        return all(batch.spared for batch in self.pump.held.running.copy())
+        return all(batch.spared for batch in self.pump.held.batches.copy())
 
     def _run(self) -> None:
         try:
@@ -145,7 +145,7 @@ class Engine:
 def drain_all(engines: set[Engine], timeout: float | None) -> bool:
     """Stop engines together, and wait for them. Returns whether every handler finished in time."""
     task = current_task()
-    running = (batch for engine in engines for batch in engine.pump.held.running.copy())
+    running = (batch for engine in engines for batch in engine.pump.held.batches.copy())
     callers = [batch for batch in running if task and batch is task.slot]
     for batch in callers:
         batch.spared = True

@@ -3,7 +3,6 @@
 import asyncio
 import math
 from collections import deque
-from contextlib import suppress
 
 from ..clock import monotonic
 from ..outcomes import Outcome
@@ -47,10 +46,12 @@ class Batch:
 
     def close(self) -> int:
         """Take back the tasks that have not started. Returns how many have."""
-        with suppress(IndexError):
-            while True:
+        try:
+            while self.pending:
                 self.pending.pop()
                 self._started -= 1
+        except IndexError:  # the slot took the last one
+            pass
         return self._started
 
     def running(self) -> bytes | None:

@@ -4,7 +4,6 @@ import os
 from collections import deque
 
 from .. import wire
-from ..clock import monotonic
 from ..logs import log
 from ..outcomes import HANDED_BACK, HandedBack
 from ..store.claims import Claims
@@ -15,6 +14,7 @@ from .loop import Loop
 from .slots import Slots
 
 SLOW = 0.05  # seconds after its claim at which a batch is cut down to its running task
+_BULK = 64  # tasks
 
 # Who may hold a risky task. By process id, so that a forked child starts afresh.
 _RISKY_TURN: dict[int, "Holdings"] = {}
@@ -26,25 +26,34 @@ class Holdings:
         self._slots = slots
         self._loop = loop
         self._concurrency = concurrency
-        self.running: set[Batch] = set()  # other threads may read a copy
-        self._ready: deque[Batch] = deque()  # claimed, and waiting for a slot
+        self.batches: set[Batch] = set()  # other threads may read a copy
         self._cuttable: deque[Batch] = deque()  # in the order of their claims
         self._risky: Batch | None = None
         self.size = 1  # of the next batches
+        self._quick = False  # whether a spare batch would start before it is cut
         self.taken = 0  # tasks claimed and not handed back
         self.clean = True  # no handler has been abandoned
 
     def __len__(self) -> int:
-        return len(self.running) + len(self._ready)
+        return len(self.batches)
 
     def accept(self, leases: list[Lease]) -> None:
-        for batch in map(Batch, leases):
-            self._ready.append(batch)
+        batches = [*map(Batch, leases)]
+        for batch in batches:
+            self.batches.add(batch)
             self.taken += len(batch.pending)
-            if len(batch.pending) > 1 or len(self) > self._concurrency:
+            if len(batch.pending) > 1 or len(self.batches) > self._concurrency:
                 self._cuttable.append(batch)
             if batch.lease.losses >= RISKY:
                 self._risky = batch
+        self._slots.offer(batches)
+
+    def worth_claiming_ahead(self, latest: list[Lease]) -> int:
+        """How many spare batches would let slots go on while Redis answers the next claim."""
+        if self._claims.at_most_once or any(lease.losses for lease in latest):
+            return 0
+        in_bulk = any(len(lease.members) >= _BULK for lease in latest)
+        return max(in_bulk, self._concurrency - 1 if self._quick else 0)
 
     def take_risky_turn(self) -> bool:
         return not self._risky and _RISKY_TURN.setdefault(os.getpid(), self) is self
@@ -53,20 +62,17 @@ class Holdings:
         if not self._risky and _RISKY_TURN.get(os.getpid()) is self:
             del _RISKY_TURN[os.getpid()]
 
-    def start_ready(self) -> None:
-        while self._ready and len(self.running) < self._concurrency:
-            batch = self._ready.popleft()
-            batch.started_at = monotonic()
-            self.running.add(batch)
-            self._slots.start(batch)
-
     def retire(self, batch: Batch) -> None:
         """Settle a batch that its slot has left."""
-        if batch in self.running:
-            self.running.remove(batch)
+        if batch in self.batches:
+            self.batches.remove(batch)
             if tasks := batch.close() - batch.lease.first:
-                self.size = next_size(self.size, tasks, batch.ended_at - batch.started_at)
+                seconds = batch.ended_at - batch.started_at
+                self.size, self._quick = next_size(self.size, tasks, seconds), seconds < SLOW / 2
             self._settle(batch)
+
+    def forget_speed(self) -> None:
+        self.size, self._quick = 1, False
 
     @property
     def next_cut(self) -> float | None:
@@ -80,7 +86,7 @@ class Holdings:
             self._cut(self._cuttable.popleft())
 
     def renew(self) -> None:
-        held = {b.lease.id: b for b in (*self.running, *self._ready) if not (b.settled or b.lost)}
+        held = {b.lease.id: b for b in self.batches if not (b.settled or b.lost)}
         for lease_id in self._claims.renew(batch.lease for batch in held.values()):
             log.warning("A lease ran out under a running task, so the task may run twice")
             batch = held[lease_id]
@@ -89,7 +95,7 @@ class Holdings:
 
     def abandon(self, *, overdue: bool, spared_too: bool) -> None:
         """Give up on the running tasks if they are overdue, or if their event loop is gone."""
-        for batch in tuple(self.running):
+        for batch in tuple(self.batches):
             out_of_time = spared_too if batch.spared else overdue
             if out_of_time or (batch.needs_loop and self._loop.closed):
                 self._abandon(batch)
@@ -106,20 +112,21 @@ class Holdings:
                 batch.outcomes.setdefault(member, HANDED_BACK)
         if batch.needs_loop:
             self._loop.call_soon(batch.cancel_coroutine)
-        self.running.remove(batch)
+        self.batches.remove(batch)
         self._settle(batch)
+
+    def hand_back_waiting(self) -> None:
+        for batch in self._slots.withdraw():
+            self.batches.remove(batch)
+            self._settle(batch)
 
     def _cut(self, batch: Batch) -> None:
         """Settle all of a batch but the task that it may still be running."""
-        if batch.settled:
+        if batch.settled or (batch.lease.stop - batch.lease.first == 1 and not batch.pending):
             return
-        started = batch.close()
-        if started and batch.lease.stop - batch.lease.first == 1:
-            return
-        self.size = 1
-        self._settle(batch, keep_last=started > 0)
-        while self._ready:  # they are due after what has just gone back
-            self._settle(self._ready.popleft())
+        self.forget_speed()
+        self.hand_back_waiting()  # first, or one could overtake what goes back from this batch
+        self._settle(batch, keep_last=batch.close() > 0)
 
     def _settle(self, batch: Batch, *, keep_last: bool = False) -> None:
         if batch.settled:

@@ -1,6 +1,7 @@
 """The thread that holds a worker's leases: it claims, renews and settles, and runs no handler."""
 
 import math
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
@@ -20,7 +21,7 @@ from .loop import Loop
 from .options import CheckedOptions
 from .slots import Slots
 
-_CLAIM_AHEAD_FROM = 64  # the batch size from which the next claim overlaps the work
+_LEAD = 0.001  # seconds before a due time at which to claim, so that the round trip is over by then
 _LONGEST_SLEEP = 1
 _DRAIN_TICK = 0.05
 
@@ -48,7 +49,8 @@ class Pump:
         self._inbox: SimpleQueue[Batch | None] = SimpleQueue()  # finished batches; None: wake up
         self.slots = Slots(registry, loop, options.concurrency, self._inbox.put)
         self.held = Holdings(self._claims, self.slots, loop, options.concurrency)
-        self._ahead = False  # whether to claim one batch more than there are slots
+        self._spare = 0  # how many batches to hold beyond those that are running
+        self._next_due = math.inf
         self._look_again = True
         self._look_at = self._renew_at = self._retry_at = 0.0
         self._give_up_at = self._spare_until = math.inf
@@ -82,6 +84,7 @@ class Pump:
             overdue, halted = now >= self._give_up_at, self.slots.halted
             self.held.cut_slow(math.inf if halted else now)
             if halted:
+                self.held.hand_back_waiting()
                 self.held.abandon(overdue=overdue, spared_too=now >= self._spare_until)
             if now >= self._retry_at or (overdue and not self.held):
                 try:
@@ -89,7 +92,6 @@ class Pump:
                     outage.over()
                 except Exception as error:
                     self._back_off(outage, error)
-            self.held.start_ready()
             if halted:
                 if not self.held and (overdue or not self._claims.outbox):
                     return self._finish()
@@ -97,14 +99,13 @@ class Pump:
 
     def _collect(self) -> None:
         """Sleep until there is something to do, and settle the batches that have finished."""
+        # Even a wait of no length lets a slot take the GIL, and the next claim would go out late.
         with suppress(Empty):
-            batch = self._inbox.get(timeout=self._time_to_sleep())
-            while True:
-                if batch:
-                    self.held.retire(batch)
-                if self._inbox.empty():
-                    return
-                batch = self._inbox.get()
+            if (seconds := self._time_to_sleep()) and (batch := self._inbox.get(timeout=seconds)):
+                self.held.retire(batch)
+        while not self._inbox.empty():
+            if batch := self._inbox.get():
+                self.held.retire(batch)
 
     def _time_to_sleep(self) -> float:
         talk_at = self._renew_at if self.held else math.inf
@@ -122,7 +123,7 @@ class Pump:
     def _vacancies(self) -> int:
         if self.held and self._quota() <= 0:
             return 0
-        return max(0, self._options.concurrency + self._ahead - len(self.held))
+        return max(0, self._options.concurrency + self._spare - len(self.held))
 
     def _exchange(self, now: float, halted: bool) -> None:
         if not self.held or now >= self._renew_at:
@@ -143,26 +144,36 @@ class Pump:
             slots = int(min(self._vacancies(), quota))
             wanted = Wanted(
                 names,
-                now=self._snapshot.now if self._snapshot else now_ms(),
+                now=self._horizon(),
                 slots=slots,
                 size=int(min(self.held.size, quota / slots)),
                 excluded=self._snapshot.later if self._snapshot else (),
                 allow_risky=self.held.take_risky_turn(),
             )
             try:
-                claimed = self._claims.claim(wanted, meanwhile=self.held.start_ready)
+                claimed = self._claims.claim(wanted)
+                if claimed.leases and not self._snapshot and (early := wanted.now - now_ms()) > 0:
+                    time.sleep(min(early / 1000, _LEAD))
                 self.held.accept(claimed.leases)
             finally:
                 self.held.pass_risky_turn()
             more = claimed.next_due <= wanted.now
-            self._ahead = more and any(len(x.members) >= _CLAIM_AHEAD_FROM for x in claimed.leases)
+            self._next_due = claimed.next_due
+            self._spare = self.held.worth_claiming_ahead(claimed.leases) if more else 0
             if not self._snapshot:
-                wait = min(wait, claimed.sweep_in, (claimed.next_due - now_ms()) / 1000)
+                wait = min(wait, claimed.sweep_in, (claimed.next_due - now_ms()) / 1000 - _LEAD)
         self._look_at = 0 if more else monotonic() + wait
         if was_idle and not self.held and not more:
-            self.held.size = 1  # what comes next may be slow, and should spread over the workers
+            self.held.forget_speed()  # what comes next may be slow, and should spread out
             if self._snapshot:
                 self.stop(self._options.drain_timeout)
+
+    def _horizon(self) -> float:
+        """The latest due time to claim."""
+        if self._snapshot:
+            return self._snapshot.now
+        now = now_ms()
+        return self._next_due if now < self._next_due <= now + _LEAD * 1000 else now
 
     def _back_off(self, outage: Outage, error: Exception) -> None:
         if self._snapshot and not self.held:

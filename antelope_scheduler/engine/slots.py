@@ -4,8 +4,9 @@ import asyncio
 import inspect
 import math
 import threading
+from collections import deque
 from collections.abc import Awaitable, Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 
 from .. import wire
@@ -29,30 +30,58 @@ class Slots:
         self._loop = loop
         self._finished = finished
         self.threads = Pool("antelope-slot", concurrency)
+        self._lock = threading.Lock()  # guards `_free`, and taking from `_waiting`
+        self._free = concurrency
+        self._waiting: deque[Batch] = deque()
         # Any thread may set these; none is ever unset.
         self.halted = False  # no further task starts
         self.halt_on_error = False
         self.error: BaseException | None = None
 
-    def start(self, batch: Batch) -> None:
-        if batch.lease.losses >= MAX_DELIVERIES:
-            error = SchedulerError(
-                f"the task's worker died or stalled in each of {batch.lease.losses} deliveries"
-            )
-            self._reject(batch, batch.pending.popleft(), error)
-        self._route(batch)
+    def offer(self, batches: list[Batch]) -> None:
+        """Each starts as soon as a slot is free, with no further help from the pump."""
+        self._waiting.extend(batches)
+        self._fill()
+
+    def withdraw(self) -> list[Batch]:
+        """Take back the batches that are still waiting for a slot."""
+        with self._lock:
+            batches, self._waiting = list(self._waiting), deque()
+        return batches
+
+    def _fill(self, *, freed: int = 0, on_loop: bool = False) -> None:
+        with self._lock:
+            self._free += freed
+            count = 0 if self.halted else min(self._free, len(self._waiting))
+            self._free -= count
+            batches = [self._waiting.popleft() for _ in range(count)]
+        for batch in batches:
+            batch.started_at = monotonic()
+            if (losses := batch.lease.losses) >= MAX_DELIVERIES:
+                error = SchedulerError(f"its worker died or stalled in each of {losses} deliveries")
+                with suppress(IndexError):  # the pump has taken it back
+                    batch.member = batch.lease.members[0]
+                    self._reject(batch, batch.pending.popleft(), error)
+            self._route(batch, on_loop=on_loop)
+
+    def _finish(self, batch: Batch, *, on_loop: bool = False) -> None:
+        batch.ended_at = monotonic()
+        self._finished(batch)
+        self._fill(freed=1, on_loop=on_loop)
 
     def _route(self, batch: Batch, *, on_loop: bool = False) -> None:
         """Send a batch to where its next task runs, or back to the pump."""
         batch.member, batch.coroutine, batch.deadline = None, None, math.inf
         try:
-            handler = self._registry.handlers.get(wire.split(batch.pending[0])[1] or b"")
-        except IndexError:
-            handler = None
+            member = batch.pending[0] if batch.pending else None
+        except IndexError:  # the pump has just taken the rest
+            member = None
+        handler = None if member is None else self._registry.handlers[wire.split(member)[1] or b""]
         batch.needs_loop = handler is not None and handler.is_async
-        if handler is None or self.halted or self._loop.ending:
-            batch.ended_at = monotonic()
-            self._finished(batch)
+        if self._loop.ending:
+            self.halted = True
+        if handler is None or self.halted:
+            self._finish(batch, on_loop=on_loop)
         elif not handler.is_async:
             self.threads.submit(partial(self._run_on_thread, batch), partial(self._route, batch))
         elif on_loop:
@@ -65,7 +94,7 @@ class Slots:
             self._loop.call_soon(self._spawn, batch)
         except (RuntimeError, OSError):
             log.exception("Cannot start an event loop; handing the tasks back")
-            self._finished(batch)
+            self._finish(batch)
 
     def _spawn(self, batch: Batch) -> None:
         batch.coroutine = self._loop.spawn(self._run_on_loop(batch))
@@ -117,17 +146,21 @@ class Slots:
     def _run_direct(self, batch: Batch) -> None:
         """What `_run_on_thread` does, for a run of the simplest tasks, at a tenth of the cost."""
         registry, pending, set_current = self._registry, batch.pending, CURRENT.set
-        while not self.halted:
+        direct, prefix = registry.direct, b""
+        while not self.halted and registry.direct is direct:
             try:
                 member = pending[0]
-                name, _, encoded = member.partition(b":")
-                handler, info = registry.direct[name], encoded.decode()
+                encoded = member.removeprefix(prefix)
+                if encoded is member:  # as CPython returns it when the prefix is another
+                    name, _, encoded = member.partition(b":")
+                    handler = direct[name]
+                    prefix, function = handler.prefix, handler.function
+                info = encoded.decode()
                 batch.member = member
                 pending.popleft()
             except (LookupError, UnicodeDecodeError):
                 return
             set_current((handler, info, 1, batch))
-            function = handler.function
             try:
                 if (result := function(info)) is not None and hasattr(type(result), "__await__"):
                     self._resolve(batch, Task(handler, info, 1, batch), result)

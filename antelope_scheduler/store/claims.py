@@ -19,8 +19,6 @@ MAX_SLOTS = 100  # the bounds of one claim
 MAX_TASKS = 2000
 MAX_BYTES = 2**20
 
-Meanwhile = Callable[[], None] | None
-
 
 @dataclass
 class Claimed:
@@ -56,13 +54,13 @@ class Claims(ABC):
         self.outbox: list[Settlement] = []
         self._handed_back = self._retried = self._failed = False  # what the outbox holds
 
-    def claim(self, wanted: Wanted, meanwhile: Meanwhile = None) -> Claimed:
-        """Send the outbox and take due tasks. `meanwhile` may be called while Redis works."""
+    def claim(self, wanted: Wanted) -> Claimed:
+        """Send the outbox and take due tasks."""
         if self._handed_back:  # if its script had to be sent again, a claim would overtake it
             self.flush()
         self._scanner.prepare(wanted)
         sweep_in = self._scanner.sweep(wanted)
-        claimed = self._claim(wanted, meanwhile)
+        claimed = self._claim(wanted)
         claimed.sweep_in = sweep_in
         return claimed
 
@@ -122,13 +120,14 @@ class Claims(ABC):
         if self.outbox:
             self._send()
 
-    def _send(self, *commands: Command, meanwhile: Meanwhile = None) -> list[Any]:
+    def _send(self, *commands: Command) -> list[Any]:
         """Send the outbox and then `commands`, in one round trip. Returns their replies."""
         settling = self._settling() if self.outbox else []
         after: list[Command] = [self._store.failures.trimming] if self._failed else []
         if self._handed_back or self._retried:
             after.append(self._store.queue.wake_up)  # if it is refused, polling serves
-        replies = self._link.send([*settling, *after, *commands], meanwhile)
+        everything = [*settling, *after, *commands]
+        replies = self._link.send(everything) if everything else []
         if self.outbox:
             self._check_settled(replies[: len(settling)])
             self.outbox.clear()
@@ -138,7 +137,7 @@ class Claims(ABC):
         return replies[len(settling) + len(after) :]
 
     @abstractmethod
-    def _claim(self, wanted: Wanted, meanwhile: Meanwhile) -> Claimed: ...
+    def _claim(self, wanted: Wanted) -> Claimed: ...
 
     @abstractmethod
     def _settling(self) -> list[Command]:

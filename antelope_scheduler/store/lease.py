@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import chain
 
 from ..wire import Entry
 
@@ -21,22 +22,22 @@ class Lease:
     losses: int = 0  # the leases that its tasks have lost before
     id: bytes = b""
     stamp: bytes = b""  # the server's time of the claim, in microseconds
+    chunks: int = 0  # the fields that Redis holds the members in
 
     @classmethod
-    def decode(cls, lease_id: bytes, fence: bytes, batch: bytes) -> "Lease":
-        stamp, first, stop = parse_fence(fence)
-        count = int(batch[: batch.index(b" ")])
-        # A member that holds the separator is always claimed alone, so is not split here.
-        members = batch.split(SEPARATOR, count)
-        _, losses, stride, *scores = members.pop(0).split()
-        return cls(
-            members, [*map(float, scores)], int(stride), first, stop, int(losses), lease_id, stamp
-        )
+    def decode(cls, lease_id: bytes, fence: bytes, batch: list[bytes]) -> "Lease":
+        stamp, first, stop, chunks = parse_fence(fence)
+        count, losses, stride, *sample = batch[0].split()
+        members = batch[1:]
+        if int(count) > 1:  # a member that holds the separator is always claimed alone
+            members = [*chain.from_iterable(chunk.split(SEPARATOR) for chunk in members)]
+        scores = [*map(float, sample)]
+        return cls(members, scores, int(stride), first, stop, int(losses), lease_id, stamp, chunks)
 
     @property
     def fence(self) -> bytes:
         """What a settlement must show. It differs for each claim, and after each settlement."""
-        return b"%b %d %d" % (self.stamp, self.first, self.stop)
+        return b"%b %d %d %d" % (self.stamp, self.first, self.stop, self.chunks)
 
     def entry(self, index: int) -> Entry:
         """A member with its score, or with one between its neighbours' that keeps the order."""
@@ -49,6 +50,6 @@ class Lease:
         return score, self.members[index]
 
 
-def parse_fence(fence: bytes) -> tuple[bytes, int, int]:
-    stamp, first, stop = fence.split()
-    return stamp, int(first), int(stop)
+def parse_fence(fence: bytes) -> tuple[bytes, int, int, int]:
+    stamp, first, stop, chunks = fence.split()
+    return stamp, int(first), int(stop), int(chunks)

@@ -11,7 +11,7 @@ from redis import ResponseError
 from ..errors import ScriptsRefused
 from ..logs import log
 from . import scripts
-from .claims import MAX_BYTES, MAX_SLOTS, MAX_TASKS, Claimed, Claims, Meanwhile
+from .claims import MAX_BYTES, MAX_SLOTS, MAX_TASKS, Claimed, Claims
 from .lease import SEPARATOR, Lease
 from .link import Command
 from .scanner import Found, Wanted
@@ -34,11 +34,11 @@ class LeasedClaims(Claims):
         # A claim that may have run. Sent again, it returns the same leases.
         self._unanswered: Command | None = None
 
-    def _claim(self, wanted: Wanted, meanwhile: Meanwhile) -> Claimed:
+    def _claim(self, wanted: Wanted) -> Claimed:
         if self._unanswered:
-            return self._ask(self._unanswered, meanwhile)
+            return self._ask(self._unanswered)
         if self._obstructed or wanted.excluded:
-            return self._claim_named(wanted, meanwhile)
+            return self._claim_named(wanted)
         return self._ask(
             self._script(
                 "claim_head",
@@ -52,10 +52,9 @@ class LeasedClaims(Claims):
                 *(self._scanner.passed or ("", "")),
                 *wanted.names,
             ),
-            meanwhile,
         )
 
-    def _claim_named(self, wanted: Wanted, meanwhile: Meanwhile) -> Claimed:
+    def _claim_named(self, wanted: Wanted) -> Claimed:
         self.flush()
         found = self._scanner.find(wanted, min(wanted.slots * wanted.size, MAX_TASKS))
         groups, taken = self._group(found, wanted)
@@ -66,7 +65,7 @@ class LeasedClaims(Claims):
             for losses, group in groups:
                 words += (losses, len(group), *group)
             header = (next(self._ids), len(groups), self._lease_ms, wanted.now)
-            claimed = self._ask(self._script("claim_named", *header, *words), meanwhile)
+            claimed = self._ask(self._script("claim_named", *header, *words))
             if claimed.next_due == math.inf:  # paused
                 return claimed
             leases = claimed.leases
@@ -104,9 +103,9 @@ class LeasedClaims(Claims):
             total += len(member)
         return groups, len(members)
 
-    def _ask(self, claim: Command, meanwhile: Meanwhile) -> Claimed:
+    def _ask(self, claim: Command) -> Claimed:
         self._unanswered = claim
-        next_due, leases = _script_result(self._send(claim, meanwhile=meanwhile)[0])
+        next_due, leases = _script_result(self._send(claim)[0])
         self._unanswered = None
         if next_due == b"scan":
             self._obstructed, next_due = True, -math.inf
@@ -144,7 +143,7 @@ class LeasedClaims(Claims):
 
     def release_unanswered(self) -> None:
         if self._unanswered:
-            for lease in self._ask(self._unanswered, None).leases:
+            for lease in self._ask(self._unanswered).leases:
                 self.settle(lease, lease.first, {})
             self.flush()
 

@@ -55,14 +55,12 @@ class Link:
     def pipeline(self, *commands: Command) -> list[Any]:
         return checked(self.send(commands))
 
-    def send(
-        self, commands: Sequence[Command], meanwhile: Callable[[], None] | None = None
-    ) -> list[Any]:
+    def send(self, commands: Sequence[Command]) -> list[Any]:
         """Send commands in one round trip. An error reply is returned in its command's place.
 
-        `meanwhile` is called while the server works. It and the commands may be run twice.
+        The commands may run twice: they are sent again if a reused connection breaks.
         """
-        replies = self._round_trip(commands, meanwhile)
+        replies = self._round_trip(commands)
         for index, reply in enumerate(replies):
             if isinstance(reply, errors.ResponseError):
                 replies[index] = self._mend(commands[index], reply)
@@ -112,9 +110,7 @@ class Link:
         idle, self._idle = self._idle, []
         _close_all(idle)
 
-    def _round_trip(
-        self, commands: Sequence[Command], meanwhile: Callable[[], None] | None = None
-    ) -> list[Any]:
+    def _round_trip(self, commands: Sequence[Command]) -> list[Any]:
         # Every add passes here, which is why this does not use `_borrowed`, a slower generator.
         caller = threading.get_ident()
         self._callers.add(caller)
@@ -122,7 +118,7 @@ class Link:
             idle = self._idle
             try:
                 connection = idle.pop()
-                replies = exchange(connection, commands, meanwhile)
+                replies = exchange(connection, commands)
             except (IndexError, errors.ConnectionError, errors.TimeoutError) as error:
                 if not isinstance(error, IndexError):
                     self._trouble_at = monotonic()
@@ -130,7 +126,7 @@ class Link:
                 idle = self._idle
                 with self._waiting():
                     connection = self._connect()
-                    replies = exchange(connection, commands, meanwhile)
+                    replies = exchange(connection, commands)
             self._give_back(connection, idle)
             return replies
         finally:
@@ -206,13 +202,10 @@ class Link:
 def exchange(
     connection: Connection,
     commands: Sequence[Command],
-    meanwhile: Callable[[], None] | None = None,
 ) -> list[Any]:
     replies = []
     try:
         write(connection, commands)
-        if meanwhile:
-            meanwhile()
         for _ in commands:
             try:
                 replies.append(connection.read_response())

@@ -46,11 +46,11 @@ class Overview:
         )
         fences = [*map(parse_fence, held)]
         due_ages = [(now - max(score, 0)) / 1000 for score, _ in entries(head) if score <= now]
-        lease_ages = [int(server_time) + (int(micros) - int(at)) / 1e6 for at, _, _ in fences]
+        lease_ages = [int(server_time) + (int(micros) - int(at)) / 1e6 for at, *_ in fences]
         return Counts(
             waiting,
             due,
-            running=sum(stop - first for _, first, stop in fences),
+            running=sum(stop - first for _, first, stop, _ in fences),
             failed=failed,
             paused=bool(paused),
             oldest_due_age=max(due_ages, default=None),
@@ -62,11 +62,10 @@ class Overview:
             yield from page
 
     def running(self) -> Iterator[Entry]:
-        for lease_id in scan_hash(self._link, self._keys.fences):
-            fence, batch = self._link.pipeline(
-                ("HGET", self._keys.fences, lease_id), ("HGET", self._keys.batches, lease_id)
-            )
-            if fence and batch:
+        for lease_id, fence in scan_hash(self._link, self._keys.fences).items():
+            chunks = (b"%b:%d" % (lease_id, n + 1) for n in range(parse_fence(fence)[3]))
+            batch = self._link.call("HMGET", self._keys.batches, lease_id, *chunks)
+            if None not in batch:  # or it has ended meanwhile
                 lease = Lease.decode(lease_id, fence, batch)
                 yield from map(lease.entry, range(lease.first, lease.stop))
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from ..wire import Entry
-from .link import Link
+from .link import Command, Link
 
 PAGE_ENTRIES = 1000
 PAGE_BYTES = 2**20
@@ -27,8 +27,8 @@ def next_size(page: list[Entry], most: int = PAGE_ENTRIES) -> int:
     return max(1, min(most, 8 * len(page), len(page) * PAGE_BYTES // (size + 1)))
 
 
-def read_page(link: Link, key: bytes, after: Entry | None, size: int) -> Page:
-    """About `size` entries from `after` on, with no gap.
+def read_page(link: Link, key: bytes, after: Entry | None, size: int, unless: bytes = b"") -> Page:
+    """About `size` entries from `after` on, with no gap; none if the key `unless` exists.
 
     The page may begin a little earlier. It is found by rank, because an offset among equal
     scores costs time in proportion to it.
@@ -45,7 +45,11 @@ def read_page(link: Link, key: bytes, after: Entry | None, size: int) -> Page:
             in_place = None not in (score, rank) and float(score) == after[0]
             start = max(0, (rank if in_place else below - 1) - slack)
         length = size + slack + (after is not None)
-        page = entries(link.call("ZRANGE", key, start, start + length - 1, "WITHSCORES"))
+        reading: Command = ("ZRANGE", key, start, start + length - 1, "WITHSCORES")
+        reply, *vetoed = link.pipeline(reading, *([("EXISTS", unless)] if unless else []))
+        if any(vetoed):
+            return Page([], 0, True)
+        page = entries(reply)
         if after is None or start == 0 or (page and page[0] <= after):
             return Page(page, start, len(page) < length)
         slack = min(4 * slack + 16, 4 * PAGE_ENTRIES)  # the ranks shifted between the two calls

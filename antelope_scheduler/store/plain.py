@@ -1,12 +1,11 @@
 """Plain mode: no Lua and no leases. A task belongs to the worker whose ZREM removed it."""
 
-import math
 from typing import Any
 
 from redis.exceptions import OutOfMemoryError
 
 from ..logs import log
-from .claims import MAX_SLOTS, Claimed, Claims, Meanwhile
+from .claims import MAX_SLOTS, Claimed, Claims
 from .lease import Lease
 from .link import Command, checked
 from .scanner import Wanted
@@ -15,9 +14,8 @@ from .scanner import Wanted
 class PlainClaims(Claims):
     at_most_once = True
 
-    def _claim(self, wanted: Wanted, meanwhile: Meanwhile) -> Claimed:
-        if checked(self._send(("EXISTS", self._keys.paused)))[0]:
-            return Claimed([], math.inf)
+    def _claim(self, wanted: Wanted) -> Claimed:
+        self.flush()
         found = self._scanner.find(wanted, min(wanted.slots, MAX_SLOTS))
         leases = []
         if found.entries:

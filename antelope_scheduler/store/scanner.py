@@ -45,10 +45,12 @@ class Scanner:
     def __init__(self, link: Link, keys: Keys, report: Callable[[bytes | None], None]) -> None:
         self._link = link
         self._queue = keys.queue
+        self._paused = keys.paused
         self._report = report
         self.passed: Entry | None = None
         self._rank = 0  # about how many members the cursor has passed
         self._size = 1
+        self._last_reported: Collection[bytes | None] = ()
         self._names: Collection[bytes] = ()
         self._postponed: dict[bytes, float] = {}
         self._swept: Entry | None = None  # where a sweep under way has got to
@@ -76,7 +78,9 @@ class Scanner:
     def find(self, wanted: Wanted, most: int) -> Found:
         """Read one page. Call `advance` when it is known which of the tasks were taken."""
         start = self.passed
-        page, self._rank, ended = read_page(self._link, self._queue, start, self._size)
+        page, self._rank, ended = read_page(
+            self._link, self._queue, start, self._size, self._paused
+        )
         if start is None:
             self._rested_since = monotonic()
         elif not page or page[0] > start:
@@ -130,6 +134,8 @@ class Scanner:
     def _is_ours(self, member: bytes, wanted: Wanted) -> bool:
         name = wire.split(member)[1]
         if name not in wanted.names:
-            self._report(name)
+            if name not in self._last_reported:
+                self._last_reported = (name,)
+                self._report(name)
             return False
         return member not in wanted.excluded and member not in self._postponed

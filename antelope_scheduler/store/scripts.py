@@ -16,7 +16,8 @@ _SOURCES: dict[object, bytes] = {}
 @cache
 def _load(name: str) -> str:
     folder = files(__package__) / "lua"
-    source = (folder / "prelude.lua").read_bytes() + (folder / f"{name}.lua").read_bytes()
+    parts = ["prelude", "claiming", name] if name.startswith("claim_") else ["prelude", name]
+    source = b"".join((folder / f"{part}.lua").read_bytes() for part in parts)
     digest = sha1(source, usedforsecurity=False).hexdigest()
     _SOURCES[digest] = source
     return digest

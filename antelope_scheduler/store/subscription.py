@@ -1,5 +1,7 @@
 """A subscription to the wake-up channel that notices when it has silently died."""
 
+import socket
+from contextlib import suppress
 from typing import Any
 
 from redis import ResponseError, exceptions
@@ -44,6 +46,11 @@ class Subscription:
             write(self._connection, [("PING",)])
             self._heard_at, self._pinged = monotonic(), True
         return updates
+
+    def interrupt(self) -> None:
+        """From any thread: make `updates` raise now. redis-py has no public way to."""
+        with suppress(AttributeError, OSError):
+            self._connection._sock.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
         self._connection.disconnect()

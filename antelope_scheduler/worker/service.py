@@ -51,7 +51,7 @@ class Service(ABC):
                     pause = min(self._step(), _LONGEST_SLEEP)
                     self._outage.over()
                 except Exception as error:
-                    pause = self._outage.failed(error)
+                    pause = 0 if self._stopped else self._outage.failed(error)
                 self._expected_at = monotonic() + max(0, pause)
                 if pause > 0 and self._wake.wait(pause):
                     self._wake.clear()

@@ -8,7 +8,7 @@ from ..store import Store
 from ..store.subscription import Subscription
 from .service import Service
 
-_LISTEN = 0.05  # seconds in each read, and so the longest wait for a stop
+_LISTEN = 0.5  # seconds in each read
 _RETRY_REFUSED = 30
 _PAUSE_PER_MESSAGE = 0.0005
 _LONGEST_PAUSE = 0.005
@@ -28,6 +28,11 @@ class Subscriber(Service):
                 "database, it deletes due tasks that it has no handler for; end its process",
                 store.keys.channel.decode(),
             )
+
+    def stop(self) -> None:
+        super().stop()
+        if subscription := self._subscription:
+            subscription.interrupt()
 
     def _subscribe(self) -> Subscription | None:
         try:

@@ -31,10 +31,11 @@ for i = 10, #ARGV do
   ours[ARGV[i] .. ':'] = true
 end
 
--- How many members, from the first on, are ours and fill `room`; and whether the next is not ours.
--- Neighbours mostly share their handler.
-local function count_ours(page, room)
-  local prefix, length = false, 0
+local members, count, bytes, page_size, obstructed = {}, 0, 0, 1, false
+local prefix, length = false, 0 -- of the last member: neighbours mostly share their handler
+while count < due and bytes < max_bytes and not obstructed do
+  local page = call('ZRANGE', queue, start + count, start + math.min(count + page_size, due) - 1)
+  local bytes_before = bytes
   for i = 1, #page do
     local member = page[i]
     if sub(member, 1, length) ~= prefix then
@@ -42,46 +43,31 @@ local function count_ours(page, room)
       prefix = sub(member, 1, length)
       if not ours[prefix] then
         local name = length < 26 and match(member, '^RETRY%-%d+:([^:]*:)')
-        if not ours[name] then return i - 1, true end
+        obstructed = not ours[name]
+        if obstructed then break end
         prefix = prefix .. name
         length = #prefix
       end
     end
-    room = room - #member
-    if room <= 0 then return i, false end
+    count, bytes = count + 1, bytes + #member
+    members[count] = member
+    if bytes >= max_bytes then break end
   end
-  return #page, false
+  -- Sizes are known only once read, so pages grow as far as the last one suggests is safe.
+  local fitting = math.ceil((max_bytes - bytes) * #page / (bytes - bytes_before + 1))
+  page_size = math.min(page_size * 16, 256, fitting)
 end
 
-local reply, bytes, page_size, obstructed = {}, 0, 1, false
-while due > 0 and bytes < max_bytes and not obstructed do
-  local wanted = math.ceil(due / (slots - #reply))
-  local stride, sample, chunks, count, last = stride_for(wanted), {}, {}, 0, nil
-  while count < wanted and bytes < max_bytes and not obstructed do
-    local from = start + count
-    local page = call('ZRANGE', queue, from, from + math.min(page_size, wanted - count) - 1)
-    local usable
-    usable, obstructed = count_ours(page, max_bytes - bytes)
-    local text = concat(page, '', 1, usable)
-    if find(text, SEPARATOR, 1, true) then usable, obstructed = 0, true end
-    if usable > 0 then
-      chunks[#chunks + 1] = concat(page, SEPARATOR, 1, usable)
-      for i = #sample * stride + 1 - count, usable, stride do
-        sample[#sample + 1] = page[i]
-      end
-      count, bytes, last = count + usable, bytes + #text, page[usable]
-      -- Sizes are known only once read, so pages grow as far as the last one suggests is safe.
-      page_size = math.min(page_size * 16, 256, math.ceil((max_bytes - bytes) * usable / #text))
-    end
-  end
-  if count > 0 then
-    local scores = read_scores(stride, sample, last, function()
-      return call('ZRANGE', queue, start, start + count - 1)
-    end)
-    call('ZREMRANGEBYRANK', queue, start, start + count - 1)
-    local id = claim_id .. '.' .. (#reply + 1)
-    open_lease(reply, id, lease_ms, count, 0, scores, concat(chunks, SEPARATOR))
-    due = due - count
-  end
+for _, text in ipairs(bytes < count * LONG and {concat(members)} or members) do
+  if find(text, SEPARATOR, 1, true) then return {'scan', {}} end
 end
+
+local groups, first = {}, 1
+while first <= count do
+  local last = first + math.ceil((count - first + 1) / (slots - #groups)) - 1
+  groups[#groups + 1], first = {first, last, '0'}, last + 1
+end
+local reply = open_leases(claim_id, lease_ms, members, bytes, groups, function()
+  call('ZREMRANGEBYRANK', queue, start, start + count - 1)
+end)
 return {obstructed and 'scan' or next_score(), reply}

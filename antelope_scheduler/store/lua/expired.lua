@@ -8,13 +8,16 @@ end
 
 local reply, room = {}, tonumber(ARGV[2])
 for _, id in ipairs(call('ZRANGE', leases, '-inf', expiry(0), 'BYSCORE', 'LIMIT', 0, ARGV[1])) do
-  local fence, batch = call('HGET', fences, id), call('HGET', batches, id)
-  if fence and batch then
-    reply[#reply + 1] = {id, fence, batch}
-    room = room - #batch
+  local fence = call('HGET', fences, id)
+  if fence and call('HGET', batches, id) then
+    reply[#reply + 1] = read_lease(id, fence)
+    for _, chunk in ipairs(reply[#reply][3]) do
+      room = room - #chunk
+    end
     if room <= 0 then break end
   else
     call('ZREM', leases, id) -- its tasks were evicted or deleted
+    call('HDEL', fences, id)
   end
 end
 return reply

@@ -8,11 +8,11 @@ call('ZREM', leases, '')
 
 local stale, at = 0, 1
 while ARGV[at] do
-  local id, next_fence, writes = ARGV[at], ARGV[at + 2], tonumber(ARGV[at + 3])
-  local held = call('HGET', fences, id) == ARGV[at + 1]
+  local id, fence, next_fence, writes = unpack(ARGV, at, at + 3)
+  local held = call('HGET', fences, id) == fence
   at = at + 4
   -- A script that fails is not rolled back, so the lease outlives the writes that replace it.
-  for _ = 1, writes do
+  for _ = 1, tonumber(writes) do
     local last = at + ARGV[at]
     if held then call(unpack(ARGV, at + 1, last)) end
     at = last + 1
@@ -24,7 +24,7 @@ while ARGV[at] do
   else
     call('ZREM', leases, id)
     call('HDEL', fences, id)
-    call('HDEL', batches, id)
+    call('HDEL', batches, unpack(batch_fields(id, fence)))
   end
 end
 return stale
