@@ -141,7 +141,8 @@ class Pump:
         names, quota = self._options.names(), self._quota()
         wait, more = self._options.poll_interval, False
         if names and quota > 0:
-            slots = int(min(self._vacancies(), quota))
+            # Spares come in a claim of their own, which Redis answers while the slots work.
+            slots = int(min(self._vacancies(), self._options.concurrency, quota))
             wanted = Wanted(
                 names,
                 now=self._horizon(),
