@@ -2,13 +2,17 @@
 
 import asyncio
 import time
+from contextlib import contextmanager
+from types import SimpleNamespace
 
 import redis
 import redis.asyncio
 
+from tests.support import KEY
+from tests.support.proxy import Proxy
+
 from .harness import URL, Tally, infos, main, now_ms, rate_of, scaled, timed
 
-KEY = "SchedulerUtil.Tasks"
 db = redis.Redis.from_url(URL)
 
 
@@ -18,7 +22,7 @@ def fill(tasks):
         db.zadd(KEY, {f"job:{info}": due for due, info in chunk})
 
 
-def drain():
+def drain(db=db):
     tally = Tally(infos(scaled(100_000)))
     fill(tally.expected)
 
@@ -29,6 +33,18 @@ def drain():
                 handler(member.decode().partition(":")[2])
 
     return tally.rate(loop)
+
+
+@contextmanager
+def distant():
+    """The URL of a proxy that holds each request for a millisecond."""
+    with Proxy(SimpleNamespace(socket=db.config_get("unixsocket")["unixsocket"]), 0.001) as proxy:
+        yield proxy.url
+
+
+def drain_delayed():
+    with distant() as url:
+        return drain(redis.Redis.from_url(url))
 
 
 def add():

@@ -12,15 +12,14 @@ import tempfile
 import time
 from contextlib import nullcontext
 from datetime import UTC, datetime, timedelta
-from types import SimpleNamespace
 
 import redis
 
 import antelope_scheduler as s
 from antelope_scheduler.monitoring import Monitor
 from tests.support import KEY, until
-from tests.support.proxy import Proxy
 
+from .bare import distant
 from .harness import SCALE, URL, Lateness, Tally, infos, main, rate_of, scaled, timed
 
 PAST, FUTURE = 1_700_000_000_000, 4 * 10**12
@@ -251,8 +250,8 @@ def drain_half_foreign():
 
 def drain_delayed():
     tally = backlog(infos(scaled(100_000)))
-    with Proxy(SimpleNamespace(socket=db.config_get("unixsocket")["unixsocket"]), 0.001) as proxy:
-        s.configure(proxy.url)
+    with distant() as url:
+        s.configure(url)
         return tally.rate(s.enable_listener)
 
 

@@ -46,7 +46,7 @@ SECTIONS = {
     "Other inputs": [
         _drain("20 handlers, interleaved", "drain_20_handlers"),
         _drain("Every other member foreign", "drain_half_foreign"),
-        _drain("1 ms of network delay", "drain_delayed"),
+        _drain("1 ms of network delay", "drain_delayed", "bare.drain_delayed"),
         _drain("10 KB infos", "drain_10_kb", ""),
         _drain("1 MB infos", "drain_1_mb", ""),
         _drain("Every task failing, with its traceback logged", "drain_failing", ""),

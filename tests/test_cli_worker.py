@@ -10,9 +10,8 @@ from importlib.util import find_spec
 import pytest
 import redis
 
-from .support import KEY, PATIENCE, until
+from .support import KEY, PATIENCE, http, until
 from .support.processes import PRELUDE
-from .test_monitoring import get
 
 COMMAND = [sys.executable, "-P", "-m", "antelope_scheduler", "worker"]
 APP = """
@@ -85,8 +84,8 @@ def test_a_failure_to_start_names_its_cause(start, processes, arguments, source,
 def test_metrics_are_served_on_loopback(start, processes):
     worker = start("app", "--metrics-port", "0")
     port = int(re.search(r"http://127.0.0.1:(\d+)", worker.stdout.readline())[1])
-    until(lambda: get(port, "/healthz") == (200, "ok\n"))
-    assert "antelope_scheduler_redis_up 1.0" in get(port, "/metrics")[1]
+    until(lambda: http(port, "/healthz") == (200, "ok\n"))
+    assert "antelope_scheduler_redis_up 1.0" in http(port, "/metrics")[1]
     assert processes.stop(worker) == [0]
 
 

@@ -33,6 +33,7 @@ def subscribers(db):
     return db.pubsub_numsub("SchedulerUtil")[0][1]
 
 
+@pytest.mark.slow
 def test_a_swallowed_subscription_is_covered_by_polling_and_rebuilt(make, proxy, calls, db):
     scheduler = make(proxy.url)
     scheduler.set_handler("mail", calls)

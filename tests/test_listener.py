@@ -265,6 +265,7 @@ def test_shutdown_from_inside_handlers(scheduler, db, kind):
     assert db.keys() == [KEY.encode()]
 
 
+@pytest.mark.slow
 def test_a_lease_is_renewed_for_as_long_as_the_handler_takes(make, calls, db):
     """Lease 1 s, handler 5 s."""
     workers = [make(), make()]

@@ -2,8 +2,6 @@
 
 import asyncio
 from datetime import UTC, datetime, timedelta
-from urllib.error import HTTPError
-from urllib.request import ProxyHandler, build_opener
 
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -11,21 +9,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from antelope_scheduler import Coalesce, Schedule
 from antelope_scheduler.monitoring import Monitor
 
-from .support import fail, until
+from .support import fail, http, until
 from .support.proxy import Proxy
 
 
-def get(port, path):
-    try:
-        response = build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{port}{path}")
-    except HTTPError as error:
-        response = error
-    with response:
-        return response.status, response.read().decode()
-
-
 def scrape(port):
-    families = text_string_to_metric_families(get(port, "/metrics")[1])
+    families = text_string_to_metric_families(http(port, "/metrics")[1])
     return {
         (sample.name.removeprefix("antelope_scheduler_"), *sample.labels.values()): sample.value
         for family in families
@@ -47,7 +36,7 @@ def test_metrics(leased, calls, gate):
         leased.enable_listener()
         gate.entered.wait(1)
         found = scrape(port)
-        assert get(port, "/")[0] == 404
+        assert http(port, "/")[0] == 404
     gate.open()
     assert found["attempts_total", awkward, "done"] == 2
     assert found["attempts_total", "bad", "retry"] == found["attempts_total", "bad", "failed"] == 1
@@ -68,9 +57,9 @@ def test_health_fails_while_something_is_stuck(leased, gate, trouble):
     leased.set_handler("event loop", blocking)
     with Monitor(leased, stall_after=1.5) as monitor:
         port = monitor.serve(0)
-        assert get(port, "/healthz") == (503, "no worker is running\n")
+        assert http(port, "/healthz") == (503, "no worker is running\n")
         leased.enable_listener(poll_interval=0.1)
-        assert get(port, "/healthz") == (200, "ok\n")
+        assert http(port, "/healthz") == (200, "ok\n")
         if trouble == "maintenance":
             start = datetime.now(UTC) - timedelta(days=1)
             leased.declare_handler("x")
@@ -79,10 +68,10 @@ def test_health_fails_while_something_is_stuck(leased, gate, trouble):
             )
         else:
             leased.add_task(trouble, 0, "x")
-        until(lambda: trouble in get(port, "/healthz")[1])
-        assert get(port, "/healthz")[0] == 503
+        until(lambda: trouble in http(port, "/healthz")[1])
+        assert http(port, "/healthz")[0] == 503
         gate.open()
-        until(lambda: get(port, "/healthz")[0] == 200)
+        until(lambda: http(port, "/healthz")[0] == 200)
 
 
 def test_health_stays_green_while_redis_is_away(make, server, caplog):
@@ -95,7 +84,7 @@ def test_health_stays_green_while_redis_is_away(make, server, caplog):
             proxy.swallow()
             proxy.stop_accepting()
             statuses = set()
-            until(lambda: statuses.add(get(port, "/healthz")[0]) or "Claiming" in caplog.text)
+            until(lambda: statuses.add(http(port, "/healthz")[0]) or "Claiming" in caplog.text)
             proxy.close()
             assert scrape(port) == {("redis_up",): 0}
             assert statuses == {200}

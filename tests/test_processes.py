@@ -37,6 +37,7 @@ def test_three_workers_run_ten_thousand_tasks_once_each(processes, producer, ato
     assert sorted(map(int, processes.notes())) == list(range(10_000))
 
 
+@pytest.mark.slow
 def test_five_kills_during_a_backlog_lose_nothing(processes, producer):
     code = f"""
         s.set_handler("job", lambda info: (time.sleep(0.0001), note(info)))
@@ -54,6 +55,7 @@ def test_five_kills_during_a_backlog_lose_nothing(processes, producer):
     assert set(map(int, processes.notes())) == set(range(10_000))
 
 
+@pytest.mark.slow
 def test_twenty_thousand_tasks_under_expired_leases_all_run(leased, calls, db):
     leased.set_handler("job", calls)
     leased.add_tasks(("job", n, str(n)) for n in range(20_000))

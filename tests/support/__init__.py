@@ -2,6 +2,8 @@
 
 import threading
 import time
+from contextlib import closing
+from http.client import HTTPConnection
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -20,6 +22,14 @@ def until(condition, timeout=PATIENCE):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.005)
     return result
+
+
+def http(port, path, method="GET"):
+    """The status and the body."""
+    with closing(HTTPConnection("127.0.0.1", port, timeout=PATIENCE)) as connection:
+        connection.request(method, path)
+        response = connection.getresponse()
+        return response.status, response.read().decode()
 
 
 def our_threads():
