@@ -28,10 +28,10 @@ chaos soak: $(VENV)/.has-dev $(SERVER)
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 $(VENV)/.has-library: setup.cfg pyproject.toml
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable .
-	touch $@
+	@touch $@
 
 $(VENV)/.has-%: $(VENV)/.has-library
 	$(BIN)/pip install --quiet --editable '.[$*]'
-	touch $@
+	@touch $@
