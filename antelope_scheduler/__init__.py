@@ -4,7 +4,7 @@ The functions here are the methods of one `Scheduler`, `default_scheduler`.
 """
 
 from . import aio
-from .errors import Abort, InvalidValue, SchedulerError, ScriptsRefused, UnknownHandler
+from .errors import Abort, InvalidType, InvalidValue, SchedulerError, ScriptsRefused, UnknownHandler
 from .handlers import Task, current_task
 from .inspection import Stats, TaskRecord
 from .js_json import stringify
@@ -42,6 +42,7 @@ __all__ = [
     "Abort",
     "Backfill",
     "Coalesce",
+    "InvalidType",
     "InvalidValue",
     "Schedule",
     "Scheduler",

@@ -10,7 +10,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from tenacity import wait_fixed
+from tenacity import retry_base, wait_fixed
+from tenacity.stop import stop_base
 
 from . import clock, wire
 from .clock import Duration
@@ -110,10 +111,11 @@ class Registry:
         timeout: Duration | None,
     ) -> None:
         encoded = wire.encode_name(name)
-        if not callable(function):
-            raise InvalidType(f"handler {name!r} is {function!r}; pass a function of the task info")
-        if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
-            raise InvalidType(f"handler {name!r} is a generator, so would never run; drop `yield`")
+        _check_function(name, function)
+        if isinstance(wait, type | stop_base | retry_base):
+            raise InvalidType(
+                f"wait {wait!r} is not a wait strategy; pass one such as wait_exponential()"
+            )
         handler = Handler(
             name,
             encoded + b":",
@@ -162,6 +164,20 @@ class Registry:
             return self.names[name]
         except (KeyError, TypeError):
             raise UnknownHandler(f"Unknown SchedulerUtil handler: {name}") from None
+
+
+def _check_function(name: str, function: HandlerFunction) -> None:
+    if not callable(function):
+        raise InvalidType(f"handler {name!r} is {function!r}; pass a function of the task info")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidType(f"handler {name!r} is a generator, so would never run; drop `yield`")
+    try:
+        with suppress(ValueError):  # some built-ins have no signature
+            inspect.signature(function, follow_wrapped=False).bind("")
+    except TypeError as error:
+        raise InvalidType(
+            f"handler {name!r} must take one argument, the task info ({error}); change its parameters"
+        ) from None
 
 
 def after_failure(task: Task, error: BaseException) -> Retry | Failed:

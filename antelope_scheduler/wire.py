@@ -19,7 +19,7 @@ _RETRY = re.compile(rb"RETRY-([0-9]+)")
 def encode(name: str, text: str) -> bytes:
     """Encode the text that was passed as argument `name`. Errors never quote it."""
     if not isinstance(text, str):
-        raise InvalidType(f"{name} must be a str, not {type(text).__name__}; convert it first")
+        raise InvalidType(f"{name} must be a str, not {type(text).__name__}; check the arguments")
     try:
         return text.encode()
     except UnicodeEncodeError as error:

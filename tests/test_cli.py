@@ -132,6 +132,8 @@ def test_failed(cli, leased):
 def test_status_and_its_hints(cli, db, leased, calls):
     db.zadd("app:" + KEY, {"mail:x": 0})
     assert f"app:{KEY}" in objects(cli("status", "--json"))[0]["hints"]["prefixed_key"]
+    for command in ("export", "list", "pause", "resume"):
+        assert f"Did you mean --key app:{KEY}?" in cli(command).stderr
 
     db.zadd(KEY, {"other:x": now_ms() - 5000, "mail:x": now_ms() + 600_000, "mail:y": math.inf})
     leased.set_handler("mail", calls)
@@ -249,3 +251,13 @@ def test_trouble_with_redis_is_named_without_the_password(cli, db):
     for output, cause in zip(outputs, causes, strict=True):
         assert cause in output
         assert "hunter2" not in output
+
+
+def test_output_that_cannot_take_the_text(db, processes):
+    db.zadd(KEY, {"mail:日": 0})
+    command = [sys.executable, "-m", "antelope_scheduler", "list"]
+    env = processes.env | {"PYTHONIOENCODING": "cp1252"}
+    assert subprocess.check_output(command, env=env).endswith(b"\\u65e5\n")
+    with open(processes.journal) as read_only:
+        result = subprocess.run(command, env=env, stdout=read_only, stderr=subprocess.PIPE)
+    assert (result.returncode, b"Traceback" in result.stderr) == (2, False)

@@ -46,7 +46,7 @@ def finish(process):
 
 def test_once_exits_by_whether_an_attempt_failed(start, processes, db):
     db.zadd(KEY, {"job:good": 0})
-    code, output = finish(start("app", "--once", "--lease", "1m", "-c", "2", "-v"))
+    code, output = finish(start("app:s", "--once", "--lease", "1m", "-c", "2", "-v"))
     assert code == 0
     assert "Handler job: 3 retries, timeout 60 s" in output
     assert "Schedule new-year: At 00:00 on January 1, UTC, for job" in output
@@ -68,6 +68,7 @@ def test_once_exits_by_whether_an_attempt_failed(start, processes, db):
         (["absent"], "", 4, "No module named 'absent'"),
         (["other"], "\nraise OSError('redis://:hunter2@x')", 4, "other.py, line 2"),
         (["other"], "", 4, "sets no handlers"),
+        (["other"], "import app\napp.s.Worker().run()", 4, '__main__":` ('),
         (["app:third"], "", 4, "no Scheduler named 'third'"),
         (["app", "--handlers", "typo"], "", 2, "Unknown SchedulerUtil handler: typo"),
         (["app", "--url", "unix://:hunter2@/nonexistent"], "", 3, "Cannot reach Redis"),

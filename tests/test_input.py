@@ -7,6 +7,7 @@ from datetime import UTC, date, datetime, timedelta, timezone
 
 import pytest
 import redis.asyncio
+import tenacity
 from freezegun import freeze_time
 from redis.crc import key_slot
 
@@ -124,6 +125,9 @@ def test_bad_handlers(mail):
     for handler, options, text in [
         ("print", {}, "pass a function"),
         (generator, {}, "would never run"),
+        (lambda: None, {}, "must take one argument"),
+        (print, {"wait": tenacity.wait_exponential}, "not a wait strategy"),
+        (print, {"wait": tenacity.stop_after_attempt(3)}, "not a wait strategy"),
         (print, {"retries": -1}, "retries -1"),
         (print, {"retries": 1.5}, "retries 1.5"),
         (print, {"wait": "5"}, "wait '5' is not a duration"),
@@ -171,7 +175,7 @@ def test_an_unknown_worker_option(mail):
         ({"url": "redis://user:hunter2/x@127.0.0.1:1"}, "percent-encode"),
         ({"url": "redis://:12#hunter2@127.0.0.1:1"}, "percent-encode"),
         ({"url": "redis://127.0.0.1:1/one"}, "not a Redis URL"),
-        ({"url": "redis://:hunter2@127.0.0.1:1?colour=red"}, "not a Redis URL"),
+        ({"url": "redis://:hunter2@127.0.0.1:1?family=0"}, "no option 'family'"),
         ({"url": "redis://127.0.0.1:1", "client": redis.Redis(port=1)}, "pass one of them"),
         ({"client": redis.asyncio.Redis(port=1)}, "pass a sync redis-py client"),
         ({"key": ""}, "is empty"),

@@ -18,7 +18,7 @@ from ..clock import now_ms
 from ..store.paging import chunked
 from ..wire import Entry
 from . import text
-from .common import Exit, Problem, connect, connection_options
+from .common import Exit, Problem, connect, connection_options, warn_of_prefix
 
 _EXAMPLE = '{"member": "handler:info", "score": 1798761600000}'
 
@@ -112,13 +112,14 @@ def _replacing(name: str) -> Iterator[TextIO]:
 @connection_options
 def export(file: str) -> None:
     """Write the waiting tasks to FILE, or to standard output."""
-    overview = connect().store.overview
+    store = warn_of_prefix(connect()).store
+    overview = store.overview
     counts, written = overview.counts(now_ms()), 0
     with _replacing(file) as output:
         for chunk in _progress(chunked(overview.waiting()), "Exporting", counts.waiting):
             output.write("".join(map(to_line, chunk)))
             written += len(chunk)
-    click.echo(f"Exported {text.tasks(written)}.", err=True)
+    click.echo(f"Exported {text.tasks(written)} from {text.plain(store.keys.name)}.", err=True)
     if counts.running or counts.failed:
         click.echo(f"Not included: {counts.running} running, {counts.failed} failed.", err=True)
 
@@ -139,5 +140,9 @@ def import_(file: TextIO, keep_existing: bool) -> None:
             sizes.append(len(chunk))
         checked.seek(0)
         chunks = _progress((marshal.load(checked) for _ in sizes), "Importing", sum(sizes))
-        new = sum(queue.restore(chunk, replace=not keep_existing) for chunk in chunks)
+        try:
+            new = sum(queue.restore(chunk, replace=not keep_existing) for chunk in chunks)
+        except BaseException:
+            click.echo("The import may be partial; run it again to complete it.", err=True)
+            raise
     click.echo(f"Imported {text.tasks(sum(sizes))}, {new:,} of them new.", err=True)

@@ -1,5 +1,6 @@
 """What every command shares: the connection options, and errors as exit codes."""
 
+import io
 import os
 import re
 import sys
@@ -15,6 +16,7 @@ from redis import exceptions
 from ..errors import InvalidValue, SchedulerError
 from ..scheduler import Scheduler
 from ..store.settings import Settings
+from ..wire import to_text
 from .text import plain
 
 Callback = TypeVar("Callback", bound=Callable[..., Any])
@@ -32,25 +34,39 @@ class Exit(IntEnum):
 
 class Problem(click.ClickException):
     def __init__(self, message: str, code: Exit) -> None:
-        super().__init__(plain(_PASSWORDS.sub("***", message), lines=True))
+        super().__init__(plain(message, lines=True))
         self.exit_code = code  # type: ignore[misc]
 
 
 class Main(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             result = super().invoke(ctx)
             sys.stdout.flush()
             return result
-        except BrokenPipeError:  # as in `| head`; Python would complain again when it exits
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except BrokenPipeError:  # as in `| head`
+            _discard_output()
             ctx.exit(Exit.OK)
         except InvalidValue as error:
             raise Problem(str(error), Exit.USAGE) from error
         except SchedulerError as error:
             raise Problem(str(error), Exit.SET_UP) from error
         except (redis.RedisError, exceptions.RedisClusterException) as error:
-            raise Problem(_explain(error), Exit.REDIS) from error
+            raise Problem(without_passwords(_explain(error)), Exit.REDIS) from error
+        except OSError as error:
+            _discard_output()
+            raise Problem(f"Cannot read or write: {error}", Exit.USAGE) from error
+
+
+def _discard_output() -> None:
+    """Or Python would fail on it again when it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def without_passwords(message: str) -> str:
+    return _PASSWORDS.sub("***", message)
 
 
 def _explain(error: Exception) -> str:
@@ -107,6 +123,21 @@ def connect() -> Scheduler:
     """A scheduler with no handlers, for the commands that need none of the application's code."""
     scheduler = point(Scheduler(), given())
     click.get_current_context().call_on_close(scheduler.shutdown)
+    return scheduler
+
+
+def prefix_hint(scheduler: Scheduler) -> str | None:
+    """What to say if the tasks seem to be under another key."""
+    keys = scheduler.store.overview.prefixed_keys()
+    if not keys:
+        return None
+    names = " or ".join(f"--key {to_text(key)}" for key in keys[:5])
+    return plain(f"No task waits in {scheduler.settings.key}. Did you mean {names}?")
+
+
+def warn_of_prefix(scheduler: Scheduler) -> Scheduler:
+    if hint := prefix_hint(scheduler):
+        click.secho(hint, fg="yellow", err=True)
     return scheduler
 
 

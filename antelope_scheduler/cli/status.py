@@ -14,7 +14,7 @@ from ..inspection import Stats
 from ..scheduler import Scheduler
 from ..wire import Entry
 from . import text
-from .common import connect, connection_options, json_option
+from .common import connect, connection_options, json_option, prefix_hint
 
 _EXACT_UP_TO = 20_000
 _SAMPLE = 10_000
@@ -90,7 +90,7 @@ def _hints(scheduler: Scheduler, stats: Stats, unhandled: set[str]) -> Iterator[
     if stats.paused:
         yield "paused", "The queue is paused, so no task starts; run `resume`."
     if unhandled:
-        names = ", ".join(sorted(unhandled)[:_MOST_ROWS])
+        names = ", ".join(name or "''" for name in sorted(unhandled)[:_MOST_ROWS])
         yield "unhandled", f"Tasks are due that no running Python worker handles: {names}."
     if stats.other_subscribers:
         yield (
@@ -98,9 +98,8 @@ def _hints(scheduler: Scheduler, stats: Stats, unhandled: set[str]) -> Iterator[
             f"Subscribers that are no Python worker: {stats.other_subscribers}. A Node listener on "
             "this key and database deletes due tasks that it has no handler for.",
         )
-    if not stats.waiting and (keys := scheduler.store.overview.prefixed_keys()):
-        names = ", ".join(map(wire.to_text, keys[:_MOST_ROWS]))
-        yield "prefixed_key", f"This key is empty, but not {names}. With a keyPrefix, pass --key."
+    if hint := prefix_hint(scheduler):
+        yield "prefixed_key", hint
 
 
 def _show(key: str, report: Report) -> None:

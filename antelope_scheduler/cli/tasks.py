@@ -10,7 +10,15 @@ import click
 from ..clock import due_score, to_datetime
 from ..inspection import STATES, TaskRecord
 from . import text
-from .common import Callback, Exit, Problem, connect, connection_options, json_option
+from .common import (
+    Callback,
+    Exit,
+    Problem,
+    connect,
+    connection_options,
+    json_option,
+    warn_of_prefix,
+)
 
 _WIDEST_INFO = 200  # on a terminal
 
@@ -60,7 +68,7 @@ def remove(handler: str, info: str) -> None:
 @connection_options
 def list_(handler: str | None, match: str | None, state: str | None, as_json: bool) -> None:
     """List the waiting tasks in due order, then the running and the failed ones."""
-    _print(connect().list_tasks(handler, state=state, match=match), as_json)
+    _print(warn_of_prefix(connect()).list_tasks(handler, state=state, match=match), as_json)
 
 
 def _print(records: Iterable[TaskRecord], as_json: bool, *, tracebacks: bool = False) -> None:
@@ -127,7 +135,7 @@ def purge(handler: str | None, match: str | None, yes: bool) -> None:
 @connection_options
 def pause() -> None:
     """Stop every Python worker from claiming tasks."""
-    connect().pause()
+    warn_of_prefix(connect()).pause()
     click.echo("Paused. Running tasks finish, and tasks can still be added.")
 
 
@@ -135,5 +143,5 @@ def pause() -> None:
 @connection_options
 def resume() -> None:
     """End a pause."""
-    connect().resume()
+    warn_of_prefix(connect()).resume()
     click.echo("Resumed.")

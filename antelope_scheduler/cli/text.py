@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ..clock import iso
+from ..clock import EPOCH, iso
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -38,7 +38,9 @@ def duration(text: str | float) -> timedelta:
     try:
         if parts and not _AMOUNT.sub("", spelled):
             return timedelta(seconds=sum(float(number) * _UNITS[unit] for number, unit in parts))
-    except (KeyError, OverflowError):
+    except OverflowError:
+        raise click.BadParameter(f"{text!r} is too long; give at most 100 years") from None
+    except KeyError:
         pass
     raise click.BadParameter(f"{text!r} is not a duration; write it like 30s, 10m, 1h30m or 2d")
 
@@ -53,6 +55,8 @@ def moment(text: str) -> datetime:
         raise click.BadParameter(f"{text!r} is not an ISO 8601 time; {fix}") from None
     if parsed.tzinfo is None:
         raise click.BadParameter(f"{text!r} has no UTC offset, so could be many times; {fix}")
+    if parsed < EPOCH:
+        raise click.BadParameter(f"{text!r} is before 1970; for now, leave the option out")
     return parsed
 
 

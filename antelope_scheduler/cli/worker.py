@@ -14,9 +14,12 @@ from ..engine.options import Options
 from ..logs import log
 from ..outcomes import Done, Failed, Outcome, Retry
 from ..scheduler import Scheduler, default_scheduler
+from ..worker.fleet import IMPORTING
 from ..worker.foreground import Worker
 from . import text
-from .common import Callback, Exit, Problem, connection_options, given, point
+from .common import Callback, Exit, Problem, connection_options, given, point, without_passwords
+
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def _duration_options(command: Callback) -> Callback:
@@ -35,7 +38,7 @@ def _duration_options(command: Callback) -> Callback:
 
 @click.command()
 @click.argument("target", metavar="MODULE[:SCHEDULER]")
-@click.option("--concurrency", "-c", type=float, default=1, metavar="N", help="Tasks at a time.")
+@click.option("--concurrency", "-c", type=int, default=1, metavar="N", help="Tasks at a time.")
 @click.option(
     "--handlers",
     "--handler",
@@ -94,20 +97,23 @@ def _start_embedded(folder: str, overrides: dict[str, Any], stack: ExitStack) ->
 def _load(target: str, overrides: dict[str, Any]) -> Scheduler:
     """The command line wins over the module's `configure`, and holds during the import too."""
     path, _, attribute = target.strip().partition(":")
+    if not path:
+        raise click.UsageError("Name the module that sets the handlers, such as `tasks`.")
     name = os.path.normpath(path).removesuffix(".py").replace(os.sep, ".")
     if "url" in overrides:
         os.environ["REDIS_URL"] = overrides["url"]
     point(default_scheduler, overrides)
     sys.path.insert(0, os.getcwd())
+    IMPORTING.set(True)
     try:
         module = importlib.import_module(name)
     except (Exception, SystemExit) as error:
-        ours = [f for f in traceback.extract_tb(error.__traceback__) if os.getcwd() in f.filename]
-        ours = [frame for frame in ours if not frame.filename.startswith((sys.prefix, __file__))]
-        where = f" ({ours[-1].filename}, line {ours[-1].lineno})" if ours else ""
-        message = f"Cannot import {name!r}: {type(error).__name__}: {error}{where}"
-        raise Problem(message, Exit.SET_UP) from error
+        message = f"Cannot import {name!r}: {type(error).__name__}: {error}{_whereabouts(error)}"
+        raise Problem(without_passwords(message), Exit.SET_UP) from error
+    finally:
+        IMPORTING.set(False)
     scheduler = getattr(module, attribute, None) if attribute else default_scheduler
+    scheduler = getattr(scheduler, "default_scheduler", scheduler)  # `import ... as scheduler`
     if not isinstance(scheduler, Scheduler):
         raise Problem(f"{name!r} has no Scheduler named {attribute!r}.", Exit.SET_UP)
     if not scheduler.registry.handlers and not scheduler.timetable.schedules:
@@ -117,6 +123,14 @@ def _load(target: str, overrides: dict[str, Any]) -> Scheduler:
             Exit.SET_UP,
         )
     return point(scheduler, overrides)
+
+
+def _whereabouts(error: BaseException) -> str:
+    """The last line of the application's own code. A whole traceback could quote a password."""
+    libraries = (sys.prefix + os.sep + "lib", sys.base_prefix + os.sep + "lib", _PACKAGE, "<")
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if not frame.filename.startswith(libraries)]
+    return f" ({own[-1].filename}, line {own[-1].lineno})" if own else ""
 
 
 def _chosen(handlers: tuple[str, ...], scheduler: Scheduler) -> list[str] | None:
@@ -150,7 +164,7 @@ def _serve_metrics(scheduler: Scheduler, host: str, port: int, stack: ExitStack)
         port = stack.enter_context(Monitor(scheduler)).serve(port, host)
     except ImportError:
         raise Problem(
-            "--metrics-port needs the `metrics` extra; install it.", Exit.SET_UP
+            "--metrics-port needs the `metrics` extra; pip install prometheus-client.", Exit.SET_UP
         ) from None
     except OSError as error:
         raise Problem(f"Cannot serve on {host}:{port}: {error.strerror}.", Exit.SET_UP) from None
@@ -166,6 +180,8 @@ def _introduce(scheduler: Scheduler, only: list[str] | None) -> None:
     for each in scheduler.timetable.schedules.values():
         times = f"{each.times.in_words()}, {each.times.zone.key}"
         click.echo(text.plain(f"Schedule {each.name}: {times}, for {each.handler_name}"))
+    if scheduler.stats().paused:
+        click.echo("The queue is paused, so no task starts until `resume`.")
 
 
 def _run_once(scheduler: Scheduler, runner: Worker) -> None:

@@ -30,7 +30,7 @@ class Holdings:
         self._cuttable: deque[Batch] = deque()  # in the order of their claims
         self._risky: Batch | None = None
         self.size = 1  # of the next batches
-        self._quick = False  # whether a spare batch would start before it is cut
+        self._quick = False  # whether a batch claimed ahead would start before it is cut
         self.taken = 0  # tasks claimed and not handed back
         self.clean = True  # no handler has been abandoned
 
@@ -49,7 +49,7 @@ class Holdings:
         self._slots.offer(batches)
 
     def worth_claiming_ahead(self, latest: list[Lease]) -> int:
-        """How many spare batches would let slots go on while Redis answers the next claim."""
+        """How many more batches would let slots go on while Redis answers the next claim."""
         if self._claims.at_most_once or any(lease.losses for lease in latest):
             return 0
         in_bulk = any(len(lease.members) >= _BULK for lease in latest)

@@ -49,7 +49,7 @@ class Pump:
         self._inbox: SimpleQueue[Batch | None] = SimpleQueue()  # finished batches; None: wake up
         self.slots = Slots(registry, loop, options.concurrency, self._inbox.put)
         self.held = Holdings(self._claims, self.slots, loop, options.concurrency)
-        self._spare = 0  # how many batches to hold beyond those that are running
+        self._ahead = 0  # how many batches to hold beyond those that are running
         self._next_due = math.inf
         self._look_again = True
         self._look_at = self._renew_at = self._retry_at = 0.0
@@ -123,7 +123,7 @@ class Pump:
     def _vacancies(self) -> int:
         if self.held and self._quota() <= 0:
             return 0
-        return max(0, self._options.concurrency + self._spare - len(self.held))
+        return max(0, self._options.concurrency + self._ahead - len(self.held))
 
     def _exchange(self, now: float, halted: bool) -> None:
         if not self.held or now >= self._renew_at:
@@ -141,7 +141,7 @@ class Pump:
         names, quota = self._options.names(), self._quota()
         wait, more = self._options.poll_interval, False
         if names and quota > 0:
-            # Spares come in a claim of their own, which Redis answers while the slots work.
+            # Batches ahead come in a claim of their own, answered while the slots work.
             slots = int(min(self._vacancies(), self._options.concurrency, quota))
             wanted = Wanted(
                 names,
@@ -160,7 +160,7 @@ class Pump:
                 self.held.pass_risky_turn()
             more = claimed.next_due <= wanted.now
             self._next_due = claimed.next_due
-            self._spare = self.held.worth_claiming_ahead(claimed.leases) if more else 0
+            self._ahead = self.held.worth_claiming_ahead(claimed.leases) if more else 0
             if not self._snapshot:
                 wait = min(wait, claimed.sweep_in, (claimed.next_due - now_ms()) / 1000 - _LEAD)
         self._look_at = 0 if more else monotonic() + wait

@@ -151,7 +151,7 @@ class Slots:
             try:
                 member = pending[0]
                 encoded = member.removeprefix(prefix)
-                if encoded is member:  # as CPython returns it when the prefix is another
+                if encoded == member:  # not the last task's handler
                     name, _, encoded = member.partition(b":")
                     handler = direct[name]
                     prefix, function = handler.prefix, handler.function

@@ -39,7 +39,14 @@ class Cron:
                 f"cron {expression!r} is not valid ({str(error).lower()}); write five fields "
                 "such as '30 2 * * mon', six with seconds first, or @hourly, @daily and so on"
             ) from None
-        minute, hour = self.expression.split()[-5:-3]
+        times = self.expression.split()[:-3]
+        for field, size in zip(reversed(times), (24, 60, 60), strict=False):
+            if any(int(step) > size for step in re.findall(r"/(\d+)", field)):
+                raise InvalidValue(
+                    f"cron {expression!r} has a step over {size}, but a field starts afresh after "
+                    f"{size}; list the times instead, in several schedules if need be"
+                )
+        minute, hour = times[-2:]
         self._fixed_time = not (minute.startswith("*") or hour.startswith("*"))
 
     def in_words(self) -> str:

@@ -138,7 +138,7 @@ class LeasedClaims(Claims):
                 self.flush()
         self.flush()
         if tasks:
-            log.warning("Recovered %d tasks from workers that died or stalled", tasks)
+            log.warning("Recovered the tasks of workers that died or stalled: %d", tasks)
         return bool(expired)
 
     def release_unanswered(self) -> None:

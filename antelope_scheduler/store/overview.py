@@ -85,7 +85,9 @@ class Overview:
         )
 
     def prefixed_keys(self) -> list[bytes]:
-        """Other queues such as ioredis's `keyPrefix` makes, as far as a short search finds them."""
+        """If ours is empty, the queues like those of ioredis's `keyPrefix`, from a short search."""
+        if self._link.call("EXISTS", self._keys.queue):
+            return []
         found: set[bytes] = set()
         deadline = monotonic() + _KEY_SEARCH_SECONDS
         with suppress(ResponseError):

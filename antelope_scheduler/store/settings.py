@@ -70,7 +70,11 @@ def _checked_url(name: str, url: str) -> str:
         ):
             raise ValueError
         redis.ConnectionPool.from_url(url).make_connection()  # checks the options, unconnected
-    except (ValueError, TypeError):
+    except (ValueError, TypeError) as error:
+        if option := re.search(r"unexpected keyword argument ('\w+')", str(error)):
+            raise InvalidValue(
+                f"redis-py has no option {option[1]}; remove it from {name}"
+            ) from None
         raise InvalidValue(
             f"{name} is not a Redis URL; write redis://[user:password@]host[:port][/db], rediss:// "
             "for TLS or unix:///path, and percent-encode any of / ? # @ in the password"

@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Callable
+from contextvars import ContextVar
 
 from ..clock import now_ms
 from ..engine import Engine, Host, drain_all
@@ -15,6 +16,9 @@ from ..store import Store
 from . import exiting
 from .maintenance import Maintenance
 from .subscriber import Subscriber
+
+# Set by the command line while it imports an application, which must leave the running to it.
+IMPORTING: ContextVar[bool] = ContextVar("antelope_scheduler.importing", default=False)
 
 
 class Fleet:
@@ -41,7 +45,7 @@ class Fleet:
             engine.refresh()
 
     def start_worker(self, given: Options, host: Host = None) -> Engine:
-        options = CheckedOptions(given, self._registry)
+        options = self._check(given)
         store = self._store()
         store.check()
         engine = Engine(store, self._registry, options, host)
@@ -62,7 +66,7 @@ class Fleet:
         in_callers_thread: bool = True,
     ) -> int:
         """Run what is due now. Returns the number of attempts."""
-        options = CheckedOptions(given, self._registry)
+        options = self._check(given)
         store, now = self._store(), now_ms()
         recovery = store.claims(options.lease)
         while recovery.recover():
@@ -122,6 +126,13 @@ class Fleet:
             engine.pump.slots.halted = True
             self._drop(engine)
         self._listener, self._listener_lock = None, threading.RLock()
+
+    def _check(self, given: Options) -> CheckedOptions:
+        if IMPORTING.get():
+            raise SchedulerError(
+                'the module runs tasks itself; put that call under `if __name__ == "__main__":`'
+            )
+        return CheckedOptions(given, self._registry)
 
     def _start(self, engine: Engine, *, with_callers_thread: bool = False) -> None:
         exiting.install_hooks()

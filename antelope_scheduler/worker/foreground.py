@@ -27,7 +27,9 @@ class Worker:
         handlers: Iterable[str] | None = None,
     ) -> None:
         if not isinstance(scheduler, Scheduler | None):
-            raise InvalidType(f"scheduler {scheduler!r} is not a Scheduler; pass one, or None")
+            raise InvalidType(
+                f"a {type(scheduler).__name__} is not a Scheduler; leave it out for the default one"
+            )
         self._fleet = (scheduler or default_scheduler).fleet
         self._options = Options(
             concurrency, poll_interval, maintenance_interval, drain_timeout, lease, handlers
