@@ -176,7 +176,7 @@ def _check_function(name: str, function: HandlerFunction) -> None:
             inspect.signature(function, follow_wrapped=False).bind("")
     except TypeError as error:
         raise InvalidType(
-            f"handler {name!r} must take one argument, the task info ({error}); change its parameters"
+            f"handler {name!r} must take one argument, the task info ({error})"
         ) from None
 
 

@@ -17,8 +17,8 @@ from .inspection import Filter, Stats, TaskRecord
 from .schedules.schedule import Schedule
 from .schedules.timetable import Result, Timetable
 from .store import Store
-from .store.link import Client
 from .store.paging import chunked
+from .store.routes import Client
 from .store.settings import Settings
 from .waits import WaitStrategy
 from .worker.fleet import Fleet

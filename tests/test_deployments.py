@@ -1,6 +1,7 @@
 """The same behaviour on each kind of server and client."""
 
 import re
+import signal
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from importlib.util import find_spec
@@ -157,3 +158,30 @@ def test_a_cluster_slot_moves_under_a_worker(make, calls, atomic):
         listing = ["list", "--state", "waiting", "--url", source.url]
         assert "add --cluster" in CliRunner().invoke(main, listing).output
         assert "later" in CliRunner().invoke(main, [*listing, "--cluster"]).output
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("fault", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_cluster_failover(make, calls, fault):
+    with cluster(spare=1) as nodes:
+        client = redis.RedisCluster("127.0.0.1", nodes[0].port, socket_timeout=None)
+        [primary] = (node for node in nodes if node.port == client.get_node_from_key(KEY).port)
+        replica, primary_id = nodes[3], primary.db.execute_command("CLUSTER MYID")
+        replica.db.execute_command("CLUSTER REPLICATE", primary_id)
+        for node in nodes:
+            until(lambda n=node: "slave" in str(n.db.execute_command("CLUSTER NODES")))
+        scheduler = make(client=client)
+        scheduler.set_handler("mail", calls)
+        scheduler.enable_listener(lease=3)
+        scheduler.add_task("mail", timedelta(seconds=3), "before")
+        until(lambda: replica.db.dbsize() == 2)
+
+        primary.process.send_signal(fault)
+        assert calls.wait(1) == ["before"]
+        primary.kill()
+        scheduler.shutdown()
+        scheduler.enable_listener(poll_interval=600)  # with a dead node still in the cluster
+        scheduler.add_task("mail", 0, "after")
+        assert calls.wait(2) == ["before", "after"]
+        assert scheduler.stats().other_subscribers == 0
+        scheduler.shutdown()

@@ -1,6 +1,7 @@
 """Redis misbehaving."""
 
 import logging
+import signal
 import time
 from collections import Counter
 from datetime import timedelta
@@ -10,6 +11,7 @@ import redis
 
 from antelope_scheduler import Schedule, ScriptsRefused, Skip, Worker
 from antelope_scheduler.store import scripts
+from antelope_scheduler.store.scanner import Wanted
 
 from .support import KEY, fail, now_ms, our_threads, until
 from .support.proxy import Proxy
@@ -241,3 +243,47 @@ def test_a_decoding_client_survives_a_member_that_is_not_utf8(make, server, call
     server.db.zadd(KEY, {"mail:a": 1, b"mail:\xfe": 2, "mail:é": now_ms()})
     scheduler.run_tasks()
     assert calls == ["a", "é"]
+
+
+@pytest.mark.slow
+def test_a_silently_dead_connection_does_not_cost_a_lease(make, proxy, calls, caplog):
+    scheduler, rival = make(proxy.url + "?socket_timeout=60"), make()
+    scheduler.set_handler("mail", lambda info: (calls(info), time.sleep(7)))
+    scheduler.add_task("mail", 0, "x")
+    scheduler.enable_listener(lease=6, maintenance_interval=600)
+    calls.wait(1)
+    until(lambda: rival.stats().workers)
+    proxy.swallow(lambda link: not link.subscribed)
+    rival.enable_listener(maintenance_interval=0.05)
+    until(lambda: rival.stats().running == 0)
+    assert "Recovered" not in caplog.text
+    proxy.close()
+
+
+@pytest.mark.slow
+def test_a_silent_redis_does_not_hold_up_a_stop(processes, server):
+    worker = processes.start(f"""
+        import redis
+        s.configure(client=redis.Redis(unix_socket_path={server.socket!r}, socket_timeout=600))
+        s.set_handler("job", note)
+        s.Worker(drain_timeout=0.1, poll_interval=0.01).run()
+    """)
+    until(lambda: subscribers(server.db) and server.db.keys())
+    server.process.send_signal(signal.SIGSTOP)
+    try:
+        assert processes.stop(worker) == [0]
+    finally:
+        server.process.send_signal(signal.SIGCONT)
+
+
+def test_an_unanswered_claim_does_not_overtake_a_hand_back(make, proxy, db):
+    store = make(proxy.url).store
+    claims, wanted = store.claims(600), Wanted({b"mail"}, now=10, slots=1, size=2)
+    db.zadd(KEY, {f"mail:{n}": n for n in range(4)})
+    [first] = claims.claim(wanted).leases
+    store.link.close()  # a new connection's loss is not made up for by sending again
+    proxy.drop_reply_to(b"EVALSHA")
+    with pytest.raises(redis.ConnectionError):
+        claims.claim(wanted)
+    claims.settle(first, 1, {})
+    assert claims.claim(wanted).leases[0].members == [b"mail:1", b"mail:2"]

@@ -13,6 +13,7 @@ import tenacity
 from freezegun import freeze_time
 
 from antelope_scheduler import Abort, current_task
+from antelope_scheduler.store.leased import LeasedClaims
 
 from .support import KEY, fail, now_ms, our_threads, until
 
@@ -357,3 +358,18 @@ def test_a_task_re_added_while_claimed_still_runs_in_this_run(leased, db, calls)
     leased.add_tasks(("mail", n, str(n)) for n in range(40))
     leased.run_tasks()
     assert calls == [str(n) for n in range(40)]
+
+
+def test_a_task_made_due_while_a_claim_is_on_its_way_waits_too(leased, calls, db, monkeypatch):
+    ask = LeasedClaims._ask
+
+    def ask_after_an_add(*arguments):
+        monkeypatch.setattr(LeasedClaims, "_ask", ask)
+        leased.add_task("mail", 0, "new")
+        return ask(*arguments)
+
+    monkeypatch.setattr(LeasedClaims, "_ask", ask_after_an_add)
+    leased.set_handler("mail", calls)
+    leased.add_task("mail", 1, "old")
+    assert leased.run_tasks() == 1
+    assert (calls, db.zrange(KEY, 0, -1)) == (["old"], [b"mail:new"])

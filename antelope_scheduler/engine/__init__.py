@@ -77,11 +77,11 @@ class Engine:
         """Begin to stop. Safe in a signal handler. Returns when the drain will be over."""
         timeout = self.options.drain_timeout if timeout is None else timeout
         self.pump.stop(timeout, sparing=from_handler)
-        return monotonic() + timeout
+        return self.pump.give_up_at if from_handler else self.pump.give_up_all_at
 
     def wait(self, deadline: float, *, from_handler: bool = False) -> bool:
         """Wait for a drain. Returns whether every handler not asking for it finished in time."""
-        timeout = max(0, deadline - monotonic()) + _TIDY_UP
+        timeout = max(0, deadline + _TIDY_UP - monotonic())
         if self.loop.is_current():  # waiting would hold up the very handlers waited for
             return self._only_spared()
         if from_handler:
@@ -91,16 +91,17 @@ class Engine:
         return self.pump.held.clean and self._only_spared()
 
     def join(self) -> None:
+        """Wait for its end, or until Redis has held up a drain for too long."""
         # In steps: a signal that lands on another thread is handled only when this one wakes.
-        while not self._ended.wait(0.25):
-            pass
-        self.thread.join()
+        while monotonic() < self.pump.give_up_all_at + _TIDY_UP:
+            if self._ended.wait(0.25):
+                return self.thread.join()
 
     def problems(self, stall_after: float) -> list[str]:
         """What a restart would cure. Waiting for Redis is not among those things."""
         now = monotonic()
         stalls = {
-            "claiming": self.store.link.stall(self.thread, self.pump.beat),
+            "claiming": self.pump.link.stall(self.thread, self.pump.beat),
             "the event loop": self.loop.unresponsive_for(),
             **{companion.name: companion.stalled_for() for companion in self.companions},
         }

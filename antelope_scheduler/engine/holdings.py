@@ -31,13 +31,15 @@ class Holdings:
         self._risky: Batch | None = None
         self.size = 1  # of the next batches
         self._quick = False  # whether a batch claimed ahead would start before it is cut
+        self._ahead = 0  # how many batches to hold beyond those that are running
         self.taken = 0  # tasks claimed and not handed back
         self.clean = True  # no handler has been abandoned
 
     def __len__(self) -> int:
         return len(self.batches)
 
-    def accept(self, leases: list[Lease]) -> None:
+    def accept(self, leases: list[Lease], *, more_due: bool) -> None:
+        self._ahead = self._worth_claiming_ahead(leases) if more_due else 0
         batches = [*map(Batch, leases)]
         for batch in batches:
             self.batches.add(batch)
@@ -48,7 +50,11 @@ class Holdings:
                 self._risky = batch
         self._slots.offer(batches)
 
-    def worth_claiming_ahead(self, latest: list[Lease]) -> int:
+    @property
+    def vacancies(self) -> int:
+        return max(0, self._concurrency + self._ahead - len(self.batches))
+
+    def _worth_claiming_ahead(self, latest: list[Lease]) -> int:
         """How many more batches would let slots go on while Redis answers the next claim."""
         if self._claims.at_most_once or any(lease.losses for lease in latest):
             return 0
@@ -72,7 +78,7 @@ class Holdings:
             self._settle(batch)
 
     def forget_speed(self) -> None:
-        self.size, self._quick = 1, False
+        self.size, self._quick, self._ahead = 1, False, 0
 
     @property
     def next_cut(self) -> float | None:

@@ -45,15 +45,15 @@ class Pump:
         self._loop = loop
         self._snapshot = snapshot
         self._foreign: Notices = store.foreign
-        self._claims = store.claims(options.lease, self._report_foreign)
+        self.link = store.lease_link(options.lease)
+        self._claims = store.claims(options.lease, self._report_foreign, self.link)
         self._inbox: SimpleQueue[Batch | None] = SimpleQueue()  # finished batches; None: wake up
         self.slots = Slots(registry, loop, options.concurrency, self._inbox.put)
         self.held = Holdings(self._claims, self.slots, loop, options.concurrency)
-        self._ahead = 0  # how many batches to hold beyond those that are running
         self._next_due = math.inf
         self._look_again = True
         self._look_at = self._renew_at = self._retry_at = 0.0
-        self._give_up_at = self._spare_until = math.inf
+        self.give_up_at = self.give_up_all_at = math.inf
         self.beat = monotonic()
         self.error: Exception | None = None
 
@@ -68,9 +68,9 @@ class Pump:
         With `sparing`, not on the handlers that are themselves asking for the stop.
         """
         self.slots.halted = True
-        self._give_up_at = min(self._give_up_at, monotonic() + timeout)
+        self.give_up_at = min(self.give_up_at, monotonic() + timeout)
         if not sparing:
-            self._spare_until = min(self._spare_until, monotonic() + timeout)
+            self.give_up_all_at = min(self.give_up_all_at, monotonic() + timeout)
         self._inbox.put(None)
 
     def run(self, on_drain_pass: Callable[[], None]) -> None:
@@ -81,11 +81,11 @@ class Pump:
             self.beat = now = monotonic()
             if self._loop.ending:
                 self.slots.halted = True
-            overdue, halted = now >= self._give_up_at, self.slots.halted
+            overdue, halted = now >= self.give_up_at, self.slots.halted
             self.held.cut_slow(math.inf if halted else now)
             if halted:
                 self.held.hand_back_waiting()
-                self.held.abandon(overdue=overdue, spared_too=now >= self._spare_until)
+                self.held.abandon(overdue=overdue, spared_too=now >= self.give_up_all_at)
             if now >= self._retry_at or (overdue and not self.held):
                 try:
                     self._exchange(now, halted)
@@ -102,10 +102,14 @@ class Pump:
         # Even a wait of no length lets a slot take the GIL, and the next claim would go out late.
         with suppress(Empty):
             if (seconds := self._time_to_sleep()) and (batch := self._inbox.get(timeout=seconds)):
-                self.held.retire(batch)
+                self._retire(batch)
         while not self._inbox.empty():
             if batch := self._inbox.get():
-                self.held.retire(batch)
+                self._retire(batch)
+
+    def _retire(self, batch: Batch) -> None:
+        self.held.retire(batch)
+        self._look_at = 0
 
     def _time_to_sleep(self) -> float:
         talk_at = self._renew_at if self.held else math.inf
@@ -121,9 +125,7 @@ class Pump:
         return self._snapshot.due - self.held.taken if self._snapshot else math.inf
 
     def _vacancies(self) -> int:
-        if self.held and self._quota() <= 0:
-            return 0
-        return max(0, self._options.concurrency + self._ahead - len(self.held))
+        return 0 if self.held and self._quota() <= 0 else self.held.vacancies
 
     def _exchange(self, now: float, halted: bool) -> None:
         if not self.held or now >= self._renew_at:
@@ -148,19 +150,18 @@ class Pump:
                 now=self._horizon(),
                 slots=slots,
                 size=int(min(self.held.size, quota / slots)),
-                excluded=self._snapshot.later if self._snapshot else (),
+                excluded=self._snapshot.later if self._snapshot else set(),
                 allow_risky=self.held.take_risky_turn(),
             )
             try:
                 claimed = self._claims.claim(wanted)
                 if claimed.leases and not self._snapshot and (early := wanted.now - now_ms()) > 0:
                     time.sleep(min(early / 1000, _LEAD))
-                self.held.accept(claimed.leases)
+                more = claimed.next_due <= wanted.now
+                self.held.accept(claimed.leases, more_due=more)
             finally:
                 self.held.pass_risky_turn()
-            more = claimed.next_due <= wanted.now
             self._next_due = claimed.next_due
-            self._ahead = self.held.worth_claiming_ahead(claimed.leases) if more else 0
             if not self._snapshot:
                 wait = min(wait, claimed.sweep_in, (claimed.next_due - now_ms()) / 1000 - _LEAD)
         self._look_at = 0 if more else monotonic() + wait
@@ -187,6 +188,7 @@ class Pump:
         if not self._claims.outbox:
             with suppress(RedisError, SchedulerError):  # then the leases expire instead
                 self._claims.release_unanswered()
+        self.link.close()
         if self._claims.outbox:
             log.error("Stopping with results that Redis has not taken; their tasks may run again")
 

@@ -1,5 +1,6 @@
 """The only code that talks to Redis."""
 
+import math
 from collections.abc import Callable
 
 import redis
@@ -18,14 +19,16 @@ from .roster import Roster
 from .settings import Settings
 from .subscription import Subscription
 
+_LEAST_PATIENCE = 1  # second
+
 
 class Store:
     """One queue on one server. Making it opens no connection."""
 
     def __init__(self, settings: Settings) -> None:
         self.keys = Keys(settings.key, settings.channel)
-        client = settings.client or redis.Redis.from_url(settings.chosen_url())
-        self.link = Link(client, self.keys.queue)
+        self._client = settings.client or redis.Redis.from_url(settings.chosen_url())
+        self.link = Link(self._client, self.keys.queue)
         self.queue = Queue(self.link, self.keys)
         self.failures = Failures(self.link, self.keys, self.queue, settings.max_failed)
         self.cursors = Cursors(self.link, self.keys, self.queue)
@@ -35,10 +38,18 @@ class Store:
         self._claims = LeasedClaims if settings.atomic_claim else PlainClaims
 
     def claims(
-        self, lease: float, report: Callable[[bytes | None], None] = lambda _: None
+        self,
+        lease: float,
+        report: Callable[[bytes | None], None] = lambda _: None,
+        link: Link | None = None,
     ) -> Claims:
         """`report` is given the handler name of each due member that is left alone."""
-        return self._claims(self, lease, report)
+        return self._claims(self, link or self.link, lease, report)
+
+    def lease_link(self, lease: float) -> Link:
+        """A link that gives up on a dead connection while there is still time to renew."""
+        patience = math.inf if self._claims.at_most_once else max(_LEAST_PATIENCE, lease / 3)
+        return Link(self._client, self.keys.queue, patience)
 
     def check(self) -> None:
         """Raise if no worker could use this queue, and warn if the server may drop it."""

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .. import wire
 from ..outcomes import Failed, HandedBack, Outcome, Retry
 from .lease import Lease
-from .link import Command
+from .link import Command, Link
 from .scanner import Scanner, Wanted
 
 if TYPE_CHECKING:
@@ -44,13 +44,13 @@ class Claims(ABC):
     at_most_once: bool
 
     def __init__(
-        self, store: "Store", lease: float, report: Callable[[bytes | None], None]
+        self, store: "Store", link: Link, lease: float, report: Callable[[bytes | None], None]
     ) -> None:
         self._store = store
-        self._link = store.link
+        self._link = link
         self._keys = store.keys
         self._lease_ms = math.ceil(lease * 1000)
-        self._scanner = Scanner(store.link, store.keys, report)
+        self._scanner = Scanner(link, store.keys, report)
         self.outbox: list[Settlement] = []
         self._handed_back = self._retried = self._failed = False  # what the outbox holds
 
@@ -62,7 +62,18 @@ class Claims(ABC):
         sweep_in = self._scanner.sweep(wanted)
         claimed = self._claim(wanted)
         claimed.sweep_in = sweep_in
+        if wanted.excluded:
+            self._return_excluded(claimed, wanted.excluded)
         return claimed
+
+    def _return_excluded(self, claimed: Claimed, excluded: set[bytes]) -> None:
+        """Undo a claim that took a member which was excluded while the claim was on its way."""
+        taken = (member for lease in claimed.leases for member in lease.members)
+        if strays := excluded.intersection(taken):
+            for lease in claimed.leases:
+                self.settle(lease, 0, {})
+            excluded |= strays
+            claimed.leases, claimed.next_due = [], -math.inf
 
     def settle(
         self,
@@ -117,6 +128,8 @@ class Claims(ABC):
         return writes
 
     def flush(self) -> None:
+        if self._handed_back:  # a claim from before holds tasks that are due after these
+            self.release_unanswered()
         if self.outbox:
             self._send()
 

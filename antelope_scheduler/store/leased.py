@@ -13,7 +13,7 @@ from ..logs import log
 from . import scripts
 from .claims import MAX_BYTES, MAX_SLOTS, MAX_TASKS, Claimed, Claims
 from .lease import SEPARATOR, Lease
-from .link import Command
+from .link import Command, Link, is_refusal
 from .scanner import Found, Wanted
 
 if TYPE_CHECKING:
@@ -26,9 +26,9 @@ class LeasedClaims(Claims):
     at_most_once = False
 
     def __init__(
-        self, store: "Store", lease: float, report: Callable[[bytes | None], None]
+        self, store: "Store", link: Link, lease: float, report: Callable[[bytes | None], None]
     ) -> None:
-        super().__init__(store, lease, report)
+        super().__init__(store, link, lease, report)
         self._ids = map(f"{secrets.token_hex(8)}.{{}}".format, itertools.count())
         self._obstructed = False  # the front of the queue needs a closer look than Lua gives it
         # A claim that may have run. Sent again, it returns the same leases.
@@ -157,8 +157,7 @@ class LeasedClaims(Claims):
 def _script_result(reply: Any) -> Any:
     if not isinstance(reply, ResponseError):
         return reply
-    text = str(reply).lower()
-    if "unknown command" in text or "'eval" in text or "scripting is disabled" in text:
+    if is_refusal(reply) and "eval" in str(reply).lower():
         # Redis quotes an unknown command's arguments, which may hold task info.
         raise ScriptsRefused(
             f"Redis refuses Lua scripts ({str(reply).partition(', with args')[0]}). Allow EVAL and "

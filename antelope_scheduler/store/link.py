@@ -1,14 +1,9 @@
-"""Connections to the server that holds the queue.
-
-The user's client is only the recipe: we open connections of our own, with its address,
-credentials and TLS settings. So a full pool cannot starve a heartbeat, every reply is bytes in
-one protocol, and closing ours leaves the client alone.
-"""
+"""Sending commands, through reconnects, redirects and a flushed script cache."""
 
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
@@ -18,13 +13,10 @@ from redis import exceptions as errors
 
 from ..clock import monotonic
 from . import scripts
+from .routes import Client, ClusterRoute, Connection, Route
 
-Client = redis.Redis | redis.RedisCluster
 Command = tuple[bytes | str | float, ...]
-Connection = Any  # redis-py's connections are mostly untyped
 
-TIMEOUT = 5  # seconds, for a client that sets none
-_REDIRECTS = 6
 _MISROUTED = (
     errors.AskError,
     errors.ClusterDownError,
@@ -36,12 +28,10 @@ _MISROUTED = (
 class Link:
     """Safe in any thread: a connection is either in `_idle` or held by one caller."""
 
-    def __init__(self, client: Client, key: bytes) -> None:
-        self._client: Any = client
-        self._clustered = isinstance(client, redis.RedisCluster)
-        self._key = key
+    def __init__(self, client: Client, key: bytes, patience: float | None = None) -> None:
+        route = ClusterRoute if isinstance(client, redis.RedisCluster) else Route
+        self._route = route(client, key, patience)
         self._idle: list[Connection] = []
-        self._slots_stale = False
         self._trouble_at = 0.0
         self._callers: set[int] = set()  # the threads that are waiting for Redis
 
@@ -75,32 +65,17 @@ class Link:
                 if replies[-1] is not None:
                     return checked(replies[-1])
 
-    def servers(self) -> Iterator[Callable[..., Any]]:
-        """A `call` for each node of a cluster in turn, or else for the one server."""
-        if not self._clustered:
-            yield self.call
-            return
-        for node in self._client.get_nodes():
-            with self._to_node(node) as connection:
-                yield partial(_call, connection)
+    def survey(self, ask: Callable[[Callable[..., Any]], None]) -> None:
+        """Give `ask` a `call` for each server in turn. Being for hints, it passes over errors."""
+        with suppress(errors.RedisError):
+            for connection in self._route.connect_to_each():
+                with _closing(connection), suppress(errors.RedisError):
+                    ask(partial(_call, connection))
 
     def connect(self) -> Connection:
         """Open a connection that the caller must close."""
         with self._waiting():
-            return self._connect()
-
-    def _connect(self) -> Connection:
-        if not self._clustered:
-            return _open(self._client.connection_pool)
-        try:
-            if self._slots_stale:
-                self._client.nodes_manager.initialize()
-            self._slots_stale = True  # stays so if the node turns out to be gone
-            connection = self._open_node(self._client.get_node_from_key(self._key))
-        except errors.RedisClusterException as error:
-            raise errors.ConnectionError(str(error)) from error
-        self._slots_stale = False
-        return connection
+            return self._route.connect()
 
     def close(self) -> None:
         """Close the connections not in use; those in use close on return. New ones open on demand.
@@ -111,26 +86,29 @@ class Link:
         _close_all(idle)
 
     def _round_trip(self, commands: Sequence[Command]) -> list[Any]:
-        # Every add passes here, which is why this does not use `_borrowed`, a slower generator.
-        caller = threading.get_ident()
+        if (replies := self._on_idle_connection(commands)) is not None:
+            return replies
+        with self._borrowed() as connection:
+            return exchange(connection, commands)
+
+    def _on_idle_connection(self, commands: Sequence[Command]) -> list[Any] | None:
+        """None if there is none that works. Every add passes here, so it avoids `_borrowed`."""
+        idle, caller = self._idle, threading.get_ident()
+        try:
+            connection = idle.pop()
+        except IndexError:
+            return None
         self._callers.add(caller)
         try:
-            idle = self._idle
-            try:
-                connection = idle.pop()
-                replies = exchange(connection, commands)
-            except (IndexError, errors.ConnectionError, errors.TimeoutError) as error:
-                if not isinstance(error, IndexError):
-                    self._trouble_at = monotonic()
-                    self._reroute()  # it went stale while idle, and the others will have too
-                idle = self._idle
-                with self._waiting():
-                    connection = self._connect()
-                    replies = exchange(connection, commands)
-            self._give_back(connection, idle)
-            return replies
+            replies = exchange(connection, commands)
+        except (errors.ConnectionError, errors.TimeoutError):
+            self._trouble_at = monotonic()
+            self._reroute()  # it went stale while idle, and the others will have too
+            return None
         finally:
             self._callers.discard(caller)
+        self._give_back(connection, idle)
+        return replies
 
     @contextmanager
     def _borrowed(self) -> Iterator[Connection]:
@@ -164,21 +142,19 @@ class Link:
             _close_all(idle)
 
     def _reroute(self) -> None:
-        self._slots_stale = True
+        self._route.forget()
         self.close()
 
     def _mend(self, command: Command, reply: Any) -> Any:
         """Send a command again where its error means only that the server or its cache changed."""
-        for attempt in range(_REDIRECTS if self._clustered else 2):
+        for attempt in range(self._route.redirects):
             if isinstance(reply, errors.NoScriptError):
                 command = scripts.with_source(command)
-            elif self._clustered and type(reply) is errors.AskError:
+            elif type(reply) is errors.AskError and isinstance(self._route, ClusterRoute):
                 # The slot is being moved, and this key is on its next owner already.
-                if node := self._client.get_node(reply.host, reply.port):
-                    with self._to_node(node) as connection:
-                        reply = exchange(connection, [("ASKING",), command])[1]
-                    continue
-                self._reroute()
+                with _closing(self._route.connect_to(reply.host, reply.port)) as connection:
+                    reply = exchange(connection, [("ASKING",), command])[1]
+                continue
             elif isinstance(reply, _MISROUTED):
                 self._reroute()
                 time.sleep(0.05 * attempt)
@@ -187,22 +163,8 @@ class Link:
             reply = self._round_trip([command])[0]
         return reply
 
-    def _open_node(self, node: Any) -> Connection:
-        return _open(self._client.get_redis_connection(node).connection_pool)
 
-    @contextmanager
-    def _to_node(self, node: Any) -> Iterator[Connection]:
-        connection = self._open_node(node)
-        try:
-            yield connection
-        finally:
-            connection.disconnect()
-
-
-def exchange(
-    connection: Connection,
-    commands: Sequence[Command],
-) -> list[Any]:
+def exchange(connection: Connection, commands: Sequence[Command]) -> list[Any]:
     replies = []
     try:
         write(connection, commands)
@@ -229,21 +191,23 @@ def checked(replies: list[Any]) -> list[Any]:
     return replies
 
 
+def is_refusal(reply: Any) -> bool:
+    """Whether the server does not allow the command, as opposed to failing at it for now."""
+    if isinstance(reply, errors.NoPermissionError):
+        return True
+    return isinstance(reply, errors.ResponseError) and "unknown command" in str(reply).lower()
+
+
 def _call(connection: Connection, *command: bytes | str | float) -> Any:
     return checked(exchange(connection, [command]))[0]
 
 
-def _open(pool: Any) -> Connection:
-    options = {
-        name: value
-        for name, value in pool.connection_kwargs.items()
-        if "maint_notifications" not in name  # these need RESP3
-    }
-    options.update(protocol=2, decode_responses=False)
-    options["socket_timeout"] = options.get("socket_timeout") or TIMEOUT
-    connection = pool.connection_class(**options)
-    connection.connect()
-    return connection
+@contextmanager
+def _closing(connection: Connection) -> Iterator[Connection]:
+    try:
+        yield connection
+    finally:
+        connection.disconnect()
 
 
 def _close_all(connections: list[Connection]) -> None:

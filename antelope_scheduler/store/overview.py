@@ -1,10 +1,11 @@
 """Read-only views of a queue, each made of calls of bounded cost."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 from redis import ResponseError
 
@@ -90,14 +91,16 @@ class Overview:
             return []
         found: set[bytes] = set()
         deadline = monotonic() + _KEY_SEARCH_SECONDS
-        with suppress(ResponseError):
-            for call in self._link.servers():
-                cursor = b"0"
-                while monotonic() < deadline:
-                    cursor, keys = call("SCAN", cursor, "MATCH", f"*{DEFAULT_KEY}", "COUNT", 1000)
-                    found.update(keys)
-                    if int(cursor) == 0:
-                        break
+
+        def search(call: Callable[..., Any]) -> None:
+            cursor = b"0"
+            while monotonic() < deadline:
+                cursor, keys = call("SCAN", cursor, "MATCH", f"*{DEFAULT_KEY}", "COUNT", 1000)
+                found.update(keys)
+                if int(cursor) == 0:
+                    return
+
+        self._link.survey(search)
         return sorted(found - {self._keys.queue})
 
     def eviction_policy(self) -> str | None:

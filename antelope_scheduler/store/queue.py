@@ -10,7 +10,7 @@ from .. import wire
 from ..logs import Notices
 from ..wire import Entry
 from .keys import Keys
-from .link import Command, Link
+from .link import Command, Link, is_refusal
 from .paging import chunked
 
 
@@ -39,7 +39,7 @@ class Queue:
         added, woken = self._link.send([self.adding(entries, replace=replace), self.wake_up])
         if isinstance(added, Exception):
             raise added
-        if isinstance(woken, Exception):
+        if isinstance(woken, Exception) and is_refusal(woken):
             self.channel_refused(woken)
         return int(added)
 
@@ -84,7 +84,7 @@ class Queue:
         self.wake()
 
     def wake(self) -> None:
-        if isinstance(reply := self._link.send([self.wake_up])[0], Exception):
+        if is_refusal(reply := self._link.send([self.wake_up])[0]):
             self.channel_refused(reply)
 
     def channel_refused(self, error: Exception) -> None:

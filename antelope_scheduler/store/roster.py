@@ -1,10 +1,8 @@
 """Who is listening: our workers and their handlers, and subscribers that are none of ours."""
 
 import json
-from collections.abc import Iterable
-from contextlib import suppress
-
-from redis import ResponseError
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from ..clock import now_ms
 from .keys import Keys
@@ -44,9 +42,12 @@ class Roster:
         return [json.loads(entry)[1] for entry in live]
 
     def other_subscribers(self) -> int:
-        others = 0
-        with suppress(ResponseError):
-            for call in self._link.servers():
-                counts = call("PUBSUB", "NUMSUB", self._keys.channel, self._keys.python_channel)
-                others += max(0, counts[1] - counts[3])
-        return others
+        others: list[int] = []
+
+        def count(call: Callable[..., Any]) -> None:
+            _, everyone, _, ours = call("PUBSUB", "NUMSUB", *channels)
+            others.append(max(0, everyone - ours))
+
+        channels = self._keys.channel, self._keys.python_channel
+        self._link.survey(count)
+        return sum(others)

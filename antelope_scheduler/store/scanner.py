@@ -3,7 +3,7 @@
 import math
 from bisect import bisect
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .. import wire
 from ..clock import monotonic
@@ -25,7 +25,7 @@ class Wanted:
     now: float
     slots: int  # how many batches
     size: int  # how many tasks in each
-    excluded: Collection[bytes] = ()
+    excluded: set[bytes] = field(default_factory=set)  # other threads may add to it
     allow_risky: bool = True  # whether a task that has lost two leases may be among them
 
 

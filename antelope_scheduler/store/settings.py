@@ -12,7 +12,7 @@ from ..errors import InvalidType, InvalidValue
 from ..logs import log
 from ..wire import DEFAULT_KEY
 from .keys import Keys
-from .link import Client
+from .routes import Client
 
 DEFAULT_URL = "redis://localhost:6379/0"
 _DATABASE = re.compile(r"/?\d*/?")
@@ -70,7 +70,7 @@ def _checked_url(name: str, url: str) -> str:
         ):
             raise ValueError
         redis.ConnectionPool.from_url(url).make_connection()  # checks the options, unconnected
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, redis.RedisError) as error:
         if option := re.search(r"unexpected keyword argument ('\w+')", str(error)):
             raise InvalidValue(
                 f"redis-py has no option {option[1]}; remove it from {name}"

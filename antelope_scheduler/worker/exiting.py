@@ -28,7 +28,7 @@ def _drain_listeners_if_last() -> None:
 
 
 def _keeps_process_alive(thread: threading.Thread) -> bool:
-    module = (getattr(thread, "_target", None) or thread).__module__ or ""
+    module = str(getattr(getattr(thread, "_target", None) or thread, "__module__", ""))
     is_executors = module.startswith("concurrent.futures")
     return not (thread.daemon or is_executors or thread is threading.main_thread())
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from redis import ResponseError
 
 from ..store import Store
+from ..store.link import is_refusal
 from ..store.subscription import Subscription
 from .service import Service
 
@@ -38,6 +39,8 @@ class Subscriber(Service):
         try:
             return self._store.subscribe()
         except ResponseError as error:
+            if not is_refusal(error):
+                raise
             self._store.queue.channel_refused(error)
             return None
 

@@ -81,15 +81,17 @@ DURABLE = ("appendonly yes", "appendfsync always")
 
 
 @contextmanager
-def cluster():
-    """Three primaries."""
+def cluster(spare=0):
+    """Three primaries, and then `spare` nodes with no slots."""
+    config = ("cluster-enabled yes", "cluster-node-timeout 2000", "repl-diskless-sync-delay 0")
     with ExitStack() as stack:
         nodes = []
-        for first, last in ((0, 5460), (5461, 10922), (10923, 16383)):
-            while not _is_free((node := Server("cluster-enabled yes", tcp=True)).port + 10_000):
+        for slots in (*(range(n, min(n + 5462, 16384)) for n in (0, 5462, 10924)), *[()] * spare):
+            while not _is_free((node := Server(*config, tcp=True)).port + 10_000):
                 shutil.rmtree(node.folder)
             nodes.append(stack.enter_context(node))
-            node.db.execute_command("CLUSTER ADDSLOTS", *range(first, last + 1))
+            if slots:
+                node.db.execute_command("CLUSTER ADDSLOTS", *slots)
             node.db.execute_command("CLUSTER SET-CONFIG-EPOCH", len(nodes))
         for node in nodes[1:]:
             node.db.execute_command("CLUSTER MEET", "127.0.0.1", nodes[0].port)
