@@ -95,8 +95,8 @@ def test_a_stored_failure_and_a_stored_lease_keep_opening(leased, db, calls):
     prefix = "{SchedulerUtil.Tasks}:"
     db.zadd(prefix + "failed", {b'{"n": "1", "attempts": 4, "error": "E"}\nmail:a\nb': 1000})
     db.zadd(prefix + "leases", {"w.0.1": 1})
-    db.hset(prefix + "fences", "w.0.1", "1798761600000000 1 3 2")
-    batch = {"w.0.1": "3 0 2 10 30 30", "w.0.1:1": b"mail:x\xffmail:y", "w.0.1:2": "mail:z"}
+    db.hset(prefix + "fences", "w.0.1", "1798761600000000 1 3 1")
+    batch = {"w.0.1": "3 0 2 10 30 30", "w.0.1:1": b"mail:x\xffmail:y\xffmail:z"}
     db.hset(prefix + "batches", mapping=batch)
     leased.set_handler("mail", calls)
     assert [(task.task_info, task.attempt) for task in leased.list_tasks(state="failed")] == [

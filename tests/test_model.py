@@ -157,7 +157,7 @@ class Machine(RuleBasedStateMachine):
         assert [failure.task for failure in self.store.failures] == self.failed
         keys = self.store.keys
         assert self.db.zcard(keys.leases) == self.db.hlen(keys.fences) == len(live)
-        assert self.db.hlen(keys.batches) == sum(1 + held.lease.chunks for held in live)
+        assert self.db.hlen(keys.batches) == sum(1 + len(held.lease.chunks) for held in live)
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import threading
 from collections import deque
 
 from ..clock import monotonic
@@ -20,7 +21,7 @@ def next_size(size: int, tasks: int, seconds: float) -> int:
 
 
 class Batch:
-    """Shared by a slot and the pump, with no lock.
+    """Shared by a slot and the pump. Once it is unpacked, they need no lock.
 
     The slot takes from the left of `pending` and the pump from the right, so each task goes to
     exactly one of them. The slot records a task's outcome before it takes the next.
@@ -28,7 +29,9 @@ class Batch:
 
     def __init__(self, lease: Lease) -> None:
         self.lease = lease
-        self.pending = deque(lease.members)
+        self.pending: deque[bytes] = deque()
+        self.unpacked = False
+        self._unpacking = threading.Lock()
         # Written by the slot.
         self.outcomes: dict[bytes, Outcome] = {}  # a finished task that is not here is done
         self.member: bytes | None = None  # set before it leaves `pending`
@@ -42,10 +45,19 @@ class Batch:
         self.settled = False
         self.lost = False
         self.abandoned = False
-        self._started = len(self.pending)
+        self._started = lease.count
+
+    def unpack(self) -> None:
+        """Fill `pending`. For a large batch a slot does it, so that the pump can claim the next."""
+        with self._unpacking:
+            if not self.unpacked:
+                self.pending = deque(self.lease.members)
+                self.unpacked = True
 
     def close(self) -> int:
         """Take back the tasks that have not started. Returns how many have."""
+        if not self.unpacked:
+            self.unpack()
         try:
             while self.pending:
                 self.pending.pop()

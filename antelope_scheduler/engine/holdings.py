@@ -43,8 +43,10 @@ class Holdings:
         batches = [*map(Batch, leases)]
         for batch in batches:
             self.batches.add(batch)
-            self.taken += len(batch.pending)
-            if len(batch.pending) > 1 or len(self.batches) > self._concurrency:
+            self.taken += batch.lease.count
+            if batch.lease.count < _BULK:
+                batch.unpack()
+            if batch.lease.count > 1 or len(self.batches) > self._concurrency:
                 self._cuttable.append(batch)
             if batch.lease.losses >= RISKY:
                 self._risky = batch
@@ -58,7 +60,7 @@ class Holdings:
         """How many more batches would let slots go on while Redis answers the next claim."""
         if self._claims.at_most_once or any(lease.losses for lease in latest):
             return 0
-        in_bulk = any(len(lease.members) >= _BULK for lease in latest)
+        in_bulk = any(lease.count >= _BULK for lease in latest)
         return max(in_bulk, self._concurrency - 1 if self._quick else 0)
 
     def take_risky_turn(self) -> bool:

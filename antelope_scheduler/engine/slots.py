@@ -62,7 +62,10 @@ class Slots:
                 with suppress(IndexError):  # the pump has taken it back
                     batch.member = batch.lease.members[0]
                     self._reject(batch, batch.pending.popleft(), error)
-            self._route(batch, on_loop=on_loop)
+            if batch.unpacked:
+                self._route(batch, on_loop=on_loop)
+            else:
+                self.threads.submit(batch.unpack, partial(self._route, batch))
 
     def _finish(self, batch: Batch, *, on_loop: bool = False) -> None:
         batch.ended_at = monotonic()
