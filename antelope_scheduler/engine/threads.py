@@ -4,6 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -23,7 +24,7 @@ class Pool:
         self._free: deque[None] = deque()  # one item for each thread that has no job
         self._threads: list[threading.Thread] = []
 
-    def submit(self, job: Job, then: Job = lambda: None) -> None:
+    def submit(self, job: Job, then: Job) -> None:
         """When `then` is called the thread counts as free, so its next job needs no other."""
         self._jobs.put((job, then))
         try:
@@ -73,13 +74,18 @@ class PoolExecutor(ThreadPoolExecutor):
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future: Future[Any] = Future()
+        outcome: list[Job] = []
 
         def job() -> None:
             if future.set_running_or_notify_cancel():
                 try:
-                    future.set_result(fn(*args, **kwargs))
+                    outcome.append(partial(future.set_result, fn(*args, **kwargs)))
                 except BaseException as error:
-                    future.set_exception(error)
+                    outcome.append(partial(future.set_exception, error))
 
-        self._pool.submit(job)
+        def announce() -> None:
+            for complete in outcome:
+                complete()
+
+        self._pool.submit(job, then=announce)  # so the caller's next job can have this thread
         return future
