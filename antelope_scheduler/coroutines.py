@@ -9,6 +9,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack
 
 from .engine import Engine
+from .engine.loop import watches_ended
 from .engine.options import Options, WorkerOptions
 from .inspection import TaskRecord
 from .store.paging import PAGE_BYTES, PAGE_ENTRIES
@@ -38,9 +39,11 @@ def _urgent(call: Callable[Arguments, Result]) -> Callable[Arguments, Coroutine[
         executor = ThreadPoolExecutor(1)
         future = executor.submit(copy_context().run, partial(call, *args, **kwargs))
         try:
-            return await asyncio.wrap_future(future)
+            result = await asyncio.wrap_future(future)
         finally:
             executor.shutdown(wait=future.done())
+        await watches_ended()
+        return result
 
     return coroutine
 
@@ -77,12 +80,14 @@ class AsyncScheduler:
         fleet, loop = self._scheduler.fleet, asyncio.get_running_loop()
         engine: Future[Engine] = Future()
         try:
-            return await asyncio.to_thread(
+            attempts = await asyncio.to_thread(
                 fleet.run_due, Options(), loop, raise_errors=raise_errors, started=engine.set_result
             )
         except asyncio.CancelledError:
             engine.add_done_callback(lambda started: started.result().drain())
             raise
+        await watches_ended()
+        return attempts
 
     async def list_tasks(
         self, handler_name: str | None = None, *, state: str | None = None, match: str | None = None

@@ -11,6 +11,8 @@ from ..clock import monotonic
 from ..logs import log
 from .threads import Pool, PoolExecutor
 
+_WATCH = "antelope-watch"
+
 
 class Loop:
     """Without a `host`, a loop of its own starts in a thread when first needed."""
@@ -49,6 +51,7 @@ class Loop:
 
         def watch() -> None:
             self._watch = self.spawn(_forever())
+            self._watch.set_name(_WATCH)
             self._watch.add_done_callback(lambda _: callback())
 
         if self.host:
@@ -115,6 +118,13 @@ def running_loop() -> asyncio.AbstractEventLoop | None:
         return asyncio.get_running_loop()
     except RuntimeError:
         return None
+
+
+async def watches_ended() -> None:
+    """On a host: let the tasks of released loops end, so that the host can close with none left."""
+    await asyncio.sleep(0)  # their cancellation is queued already
+    if ending := [t for t in asyncio.all_tasks() if t.get_name() == _WATCH and t.cancelling()]:
+        await asyncio.wait(ending)
 
 
 async def _forever() -> None:
