@@ -81,10 +81,14 @@ class AsyncScheduler:
         engine: Future[Engine] = Future()
         try:
             attempts = await asyncio.to_thread(
-                fleet.run_due, Options(), loop, raise_errors=raise_errors, started=engine.set_result
+                fleet.run_due,
+                Options(),
+                loop,
+                raise_errors=raise_errors,
+                on_engine=engine.set_result,
             )
         except asyncio.CancelledError:
-            engine.add_done_callback(lambda started: started.result().drain())
+            engine.add_done_callback(lambda known: known.result().drain())
             raise
         await watches_ended()
         return attempts

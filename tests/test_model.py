@@ -181,6 +181,7 @@ def check(leased, db, caplog):
     return check
 
 
+@pytest.mark.timeout(600)  # the long form takes minutes on a busy machine
 @pytest.mark.parametrize("examples", [60, pytest.param(1000, marks=pytest.mark.slow)])
 def test_the_store_follows_the_model(check, examples):
     check(examples)

@@ -17,6 +17,9 @@ from . import exiting
 from .maintenance import Maintenance
 from .subscriber import Subscriber
 
+# Given the engine before any task starts, for a caller that may have to stop it.
+OnEngine = Callable[[Engine], None]
+
 # Set by the command line while it imports an application, which must leave the running to it.
 IMPORTING: ContextVar[bool] = ContextVar("antelope_scheduler.importing", default=False)
 
@@ -44,7 +47,9 @@ class Fleet:
         for engine in self.engines():
             engine.refresh()
 
-    def start_worker(self, given: Options, host: Host = None) -> Engine:
+    def start_worker(
+        self, given: Options, host: Host = None, *, on_engine: OnEngine = lambda _: None
+    ) -> Engine:
         options = self._check(given)
         store = self._store()
         store.check()
@@ -53,6 +58,7 @@ class Fleet:
             Maintenance(store, self._timetable, options, engine.pump.look),
             Subscriber(store, engine.pump.look),
         )
+        on_engine(engine)
         self._start(engine)
         return engine
 
@@ -62,7 +68,7 @@ class Fleet:
         host: Host = None,
         *,
         raise_errors: bool = False,
-        started: Callable[[Engine], None] = lambda _: None,
+        on_engine: OnEngine = lambda _: None,
         in_callers_thread: bool = True,
     ) -> int:
         """Run what is due now. Returns the number of attempts."""
@@ -76,9 +82,9 @@ class Fleet:
             engine = Engine(store, self._registry, options, host, snapshot)
             slots = engine.pump.slots
             slots.halt_on_error = raise_errors
+            on_engine(engine)
             self._start(engine, with_callers_thread=in_callers_thread)
             try:
-                started(engine)
                 if in_callers_thread:
                     slots.threads.serve()
                 engine.join()

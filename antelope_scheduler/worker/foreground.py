@@ -40,16 +40,20 @@ class Worker:
     def run(self) -> None:
         """Work until `stop()`, or on the main thread until SIGTERM or SIGINT. Then drain."""
         with self._in_foreground():
-            engine = self._fleet.start_worker(self._options)
+            engine = self._fleet.start_worker(self._options, on_engine=self._adopt)
             log.info("Worker started with concurrency %d", engine.options.concurrency)
-            self._supervise(engine)
+            try:
+                engine.join()
+            except BaseException:  # from a signal handler of the application's
+                engine.wait(engine.drain())
+                raise
             log.info("Worker stopped")
 
     def run_once(self) -> int:
         """Like `run`, but ends when what was due at its start has run. Returns the attempts."""
         with self._in_foreground():
             return self._fleet.run_due(
-                self._options, started=self._supervise, in_callers_thread=False
+                self._options, on_engine=self._adopt, in_callers_thread=False
             )
 
     def stop(self) -> None:
@@ -75,12 +79,7 @@ class Worker:
         finally:
             self._engine, self._running, self._stop_asked = None, False, False
 
-    def _supervise(self, engine: Engine) -> None:
+    def _adopt(self, engine: Engine) -> None:
         self._engine = engine
         if self._stop_asked:
             self.stop()
-        try:
-            engine.join()
-        except BaseException:  # from a signal handler of the application's
-            engine.wait(engine.drain())
-            raise
