@@ -155,7 +155,7 @@ class Link:
                 with _closing(self._route.connect_to(reply.host, reply.port)) as connection:
                     reply = exchange(connection, [("ASKING",), command])[1]
                 continue
-            elif isinstance(reply, _MISROUTED):
+            elif _is_misrouted(reply):
                 self._reroute()
                 time.sleep(0.05 * attempt)
             else:
@@ -189,6 +189,12 @@ def checked(replies: list[Any]) -> list[Any]:
         if isinstance(reply, Exception):
             raise reply
     return replies
+
+
+def _is_misrouted(reply: Any) -> bool:
+    # Redis 6.2 wraps a script's READONLY in a general error.
+    wrapped = isinstance(reply, errors.ResponseError) and "-READONLY " in str(reply)
+    return wrapped or isinstance(reply, _MISROUTED)
 
 
 def is_refusal(reply: Any) -> bool:
