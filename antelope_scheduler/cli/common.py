@@ -74,7 +74,8 @@ def _explain(error: Exception) -> str:
         return f"Redis refused the user name or password; check the URL. ({error})"
     if isinstance(error, redis.ConnectionError | redis.TimeoutError):
         return f"Cannot reach Redis; check that it runs, and --url or REDIS_URL. ({error})"
-    if isinstance(error, exceptions.AskError):
+    # redis-py 5 gives MOVED a class of its own only on a cluster client.
+    if isinstance(error, exceptions.AskError) or str(error).startswith("MOVED "):
         return "This server is part of a Redis Cluster; add --cluster."
     if "WRONGTYPE" in str(error):
         return "The key holds another type than a sorted set (WRONGTYPE); check --key."
