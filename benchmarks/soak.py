@@ -13,11 +13,20 @@ from datetime import timedelta
 from pathlib import Path
 
 import antelope_scheduler as s
-from tests.support import until
+from tests.support import KEY, until
 from tests.support.servers import DURABLE, Server
 
 # How far the last third's peak may exceed the middle third's. Pools grow by demand, so by a few.
-SLACK = {"threads": 2, "connections": 2, "files": 2, "megabytes": 2, "keys": 2, "entries": 100}
+SLACK = {"threads": 2, "connections": 2, "files": 2, "megabytes": 2, "keys": 0, "entries": 20}
+# The size of every key, read at one instant; nothing while a task is waiting or leased.
+SIZES_AT_REST = """
+if redis.call('EXISTS', unpack(KEYS)) > 0 then return {} end
+local counting, sizes = {zset = 'ZCARD', hash = 'HLEN'}, {}
+for i, key in ipairs(redis.call('KEYS', '*')) do
+  sizes[i] = redis.call(counting[redis.call('TYPE', key).ok], key)
+end
+return sizes
+"""
 logged, ran = Counter(), Counter()
 
 
@@ -37,16 +46,15 @@ async def job_async(info):
 
 
 def measure(server):
-    db, keys = server.db, server.db.keys()
-    sizes = {b"zset": db.zcard, b"hash": db.hlen, b"none": lambda key: 0}
+    sizes = until(lambda: server.db.eval(SIZES_AT_REST, 2, KEY, f"{{{KEY}}}:leases"))
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
         "threads": threading.active_count(),
         "connections": server.connections(),
         "files": len(os.listdir("/proc/self/fd")),
         "megabytes": round(pages * os.sysconf("SC_PAGE_SIZE") / 2**20, 1),
-        "keys": len(keys),
-        "entries": sum(sizes[db.type(key)](key) for key in keys),
+        "keys": len(sizes),
+        "entries": sum(sizes),
     }
 
 
@@ -63,7 +71,6 @@ def soak(server, seconds):
         s.add_tasks((("sync", "async")[n % 3 > 0], timedelta(), str(n)) for n in some)
         time.sleep(0.1)
         if step % 20 == 0:
-            until(lambda: s.stats().waiting < 20)
             yield measure(server)
             server.db.client_kill_filter(_type="pubsub" if step % 40 else "normal")
         if step % 300 == 0:

@@ -1,4 +1,4 @@
-"""The names of a queue's keys and channels. docs/redis-keys.md says what each holds."""
+"""The names of a queue's keys and channels. docs/redis.md says what each holds."""
 
 import re
 
