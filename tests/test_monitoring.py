@@ -74,15 +74,19 @@ def test_health_fails_while_something_is_stuck(leased, gate, trouble):
         until(lambda: http(port, "/healthz")[0] == 200)
 
 
-def test_health_stays_green_while_redis_is_away(make, server, caplog):
+def test_health_stays_green_while_redis_is_away(make, server, calls, caplog):
     with Proxy(server) as proxy:
         scheduler = make(proxy.url + "?socket_timeout=2.5")
-        scheduler.set_handler("mail", print)
+        scheduler.set_handler("mail", calls)
+        scheduler.add_task("mail", 0, "x")
         scheduler.enable_listener(poll_interval=0.05, maintenance_interval=0.05)
+        # The pump must have its connection by now, as only existing ones are swallowed.
+        calls.wait(1)
+        until(lambda: scheduler.stats().running == 0)
         with Monitor(scheduler, stall_after=1.5) as monitor:
             port = monitor.serve(0)
-            proxy.swallow()
             proxy.stop_accepting()
+            proxy.swallow()
             statuses = set()
             until(lambda: statuses.add(http(port, "/healthz")[0]) or "Claiming" in caplog.text)
             proxy.close()
