@@ -13,6 +13,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import antelope_scheduler as s
+from antelope_scheduler.store.keys import Keys
 from tests.support import KEY, until
 from tests.support.servers import DURABLE, Server
 
@@ -46,7 +47,7 @@ async def job_async(info):
 
 
 def measure(server):
-    sizes = until(lambda: server.db.eval(SIZES_AT_REST, 2, KEY, f"{{{KEY}}}:leases"))
+    sizes = until(lambda: server.db.eval(SIZES_AT_REST, 2, KEY, Keys(KEY).leases))
     pages = int(Path("/proc/self/statm").read_text().split()[1])
     return {
         "threads": threading.active_count(),
