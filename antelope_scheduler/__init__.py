@@ -4,13 +4,13 @@ The functions here are the methods of one `Scheduler`, `default_scheduler`.
 """
 
 from . import aio
-from .api.actions import ActionRecord, acting_as
-from .api.failed import FailureGroup
+from .admin.actions import ActionRecord, acting_as
+from .admin.failed import FailureGroup
+from .admin.forgetting import Forgotten
+from .admin.inspection import Stats, WorkerRecord
+from .admin.ticks import UpcomingTick
 from .api.foreground import Worker
-from .api.forgetting import Forgotten
-from .api.inspection import Stats, WorkerRecord
 from .api.scheduler import Scheduler, default_scheduler
-from .api.ticks import UpcomingTick
 from .model.errors import (
     Abort,
     InvalidType,

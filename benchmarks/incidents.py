@@ -5,8 +5,8 @@ from datetime import timedelta
 from itertools import islice
 
 import antelope_scheduler as s
-from antelope_scheduler.api import overview, search
-from antelope_scheduler.api.selection import Filter
+from antelope_scheduler.admin import overview, search
+from antelope_scheduler.admin.filter import Filter
 from antelope_scheduler.store.queue import Failure, Saved
 
 from .harness import main, now_ms, scaled, timed

@@ -1,4 +1,4 @@
-"""Checking what is to be added or removed, and putting it in the form that the store takes."""
+"""Checking what is to be added, and putting it in the form that the store takes."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal
@@ -91,13 +91,6 @@ def _checked_data(task: bytes, data: Data, has_lua: bool) -> bytes:
             "attempt would get the new data; use current_task().repeat(due_time, data=...)"
         )
     return text
-
-
-def removal(tasks: list[wire.Entry], reach: str) -> Change:
-    """remove.lua lists the values of `reach`."""
-    if attempt := current_task():
-        return Change("remove", reach, tasks, attempt._ticket, own_task=attempt._task)
-    return Change("remove", reach, tasks)
 
 
 def _how(replace: Replace) -> str:

@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from weakref import WeakSet
 
+from ..admin import actions
 from ..model import clock, forks
 from ..model.clock import Duration
 from ..model.errors import InvalidValue, SchedulerError
@@ -17,7 +18,7 @@ from ..store.connection.private_server import PrivateServer
 from ..store.connection.settings import KEEP, Folder, Settings
 from ..store.queue import Change, Changed
 from ..worker.supervisor import Supervisor
-from . import actions, inheritance
+from . import inheritance
 from .courier import Courier
 
 _SCHEDULERS: "WeakSet[Base]" = WeakSet()

@@ -4,6 +4,11 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from datetime import datetime
 from typing import TypeVar, Unpack
 
+from ..admin import actions
+from ..admin import changes as operations
+from ..admin.filter import Conditions, Filter, State, Where
+from ..admin.forgetting import Forgetting, Forgotten
+from ..admin.removal import removing
 from ..model import wire
 from ..model.clock import DueTime, Duration
 from ..model.data import Data
@@ -16,13 +21,10 @@ from ..schedules.views import ScheduleRecord
 from ..store.paging import Ahead
 from ..store.queue import Change
 from ..worker.options import Options, WorkerOptions
-from . import actions, adding
-from . import changes as operations
+from . import adding
 from .adding import NewTask, Replace
 from .base import check_limit
-from .forgetting import Forgetting, Forgotten
 from .incidents import IncidentCalls
-from .selection import Conditions, Filter, State, Where
 
 Function = TypeVar("Function", bound=HandlerFunction)
 Alert = TypeVar("Alert", bound=OnFailure)
@@ -166,7 +168,7 @@ class Calls(IncidentCalls):
         self, handler_name: str, task_info: str, *, include_retries: bool = True
     ) -> Change:
         task = wire.member(self._registry.known(handler_name), task_info)
-        change = adding.removal([(0, task)], "everywhere" if include_retries else "next run")
+        change = removing([(0, task)], "everywhere" if include_retries else "next run")
         by = actions.actor(self._settings.history)
         return change._replace(by=by) if by else change
 

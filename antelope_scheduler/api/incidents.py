@@ -3,17 +3,17 @@
 from collections.abc import Iterator
 from typing import Unpack
 
+from ..admin import failed, inspection, search, sources, ticks
+from ..admin.actions import ActionRecord
+from ..admin.failed import FailureGroup
+from ..admin.filter import AttemptState, Conditions, Filter, State, score_of, stored_task
+from ..admin.inspection import Stats, WorkerRecord
+from ..admin.ticks import UpcomingTick
 from ..model import clock, wire
 from ..model.clock import DueTime, Duration
 from ..model.errors import InvalidValue
 from ..model.records import TaskRecord
-from . import failed, inspection, search, sources, ticks
-from .actions import ActionRecord
 from .base import Base
-from .failed import FailureGroup
-from .inspection import Stats, WorkerRecord
-from .selection import AttemptState, Conditions, Filter, State, score_of, stored_task
-from .ticks import UpcomingTick
 
 
 class IncidentCalls(Base):

@@ -14,7 +14,7 @@ from typing import IO, TextIO, TypeVar
 
 import click
 
-from ..api.backup import Restoration, every_task
+from ..admin.backup import Restoration, every_task
 from ..schedules.backup import export_schedules, restore_schedule
 from ..store.plain.queue import needs_lua
 from ..store.queue import Saved

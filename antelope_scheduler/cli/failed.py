@@ -5,11 +5,11 @@ from datetime import timedelta
 
 import click
 
-from ..api import failed as failures
-from ..api import search
-from ..api.failed import FailureGroup
-from ..api.selection import Filter
-from ..api.sources import Failed
+from ..admin import failed as failures
+from ..admin import search
+from ..admin.failed import FailureGroup
+from ..admin.filter import Filter
+from ..admin.sources import Failed
 from ..model.error_text import one_line
 from ..store import Store
 from . import text

@@ -6,8 +6,8 @@ from typing import Any
 
 import click
 
-from ..api.selection import STATES, Conditions, Filter
-from ..api.where import Where, parse_where
+from ..admin.filter import STATES, Conditions, Filter
+from ..admin.where import Where, parse_where
 from . import text
 
 Command = Callable[..., None]

@@ -2,8 +2,8 @@
 
 import click
 
-from ..api.forgetting import Forgetting, Forgotten
-from ..api.selection import Filter, Where
+from ..admin.filter import Filter, Where
+from ..admin.forgetting import Forgetting, Forgotten
 from . import text
 from .common import Exit, Problem, connection_options, warn_of_claimed, warn_of_prefix
 from .filters import match_option, where_option

@@ -7,10 +7,10 @@ from functools import partial
 
 import click
 
-from ..api import search
-from ..api.actions import ActionRecord
-from ..api.selection import ATTEMPT_STATES, Filter
-from ..api.sources import Actions, Attempts, Waiting
+from ..admin import search
+from ..admin.actions import ActionRecord
+from ..admin.filter import ATTEMPT_STATES, Filter
+from ..admin.sources import Actions, Attempts, Waiting
 from ..model.clock import EPOCH
 from ..store import Store
 from . import text

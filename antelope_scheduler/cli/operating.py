@@ -4,7 +4,7 @@ import sys
 
 import click
 
-from ..api.actions import acting_as, this_process
+from ..admin.actions import acting_as, this_process
 from ..api.scheduler import Scheduler
 from .common import connect
 

@@ -7,8 +7,8 @@ from textwrap import indent
 
 import click
 
-from ..api.actions import ActionRecord
-from ..api.sources import Waiting
+from ..admin.actions import ActionRecord
+from ..admin.sources import Waiting
 from ..model.error_text import one_line
 from ..model.records import TaskRecord
 from . import text

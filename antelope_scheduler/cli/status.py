@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import click
 import redis
 
-from ..api.overview import LimitUse, Overview, gather
+from ..admin.overview import LimitUse, Overview, gather
 from ..api.scheduler import Scheduler
 from . import text
 from .common import connect, connection_options, json_option, prefix_hint, without_passwords

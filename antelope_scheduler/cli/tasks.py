@@ -6,10 +6,10 @@ from itertools import islice
 
 import click
 
-from ..api import changes, search
+from ..admin import changes, search
+from ..admin.filter import Filter
 from ..api.adding import Replace
 from ..api.scheduler import Scheduler
-from ..api.selection import Filter
 from ..model import wire
 from ..model.clock import due_score, to_datetime
 from ..model.data import Data

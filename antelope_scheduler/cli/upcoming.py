@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 
 import click
 
-from ..api.ticks import UpcomingTick
+from ..admin.ticks import UpcomingTick
 from ..model.clock import due_score, now_ms, to_datetime
 from ..model.records import TaskRecord
 from . import text

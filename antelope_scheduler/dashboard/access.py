@@ -6,7 +6,7 @@ from urllib.parse import urlencode
 
 from flask import Flask, Request, Response, abort, g, redirect, request
 
-from ..api.actions import this_process
+from ..admin.actions import this_process
 from ..model.errors import InvalidType
 
 Authorize = Callable[[Request], str | None]

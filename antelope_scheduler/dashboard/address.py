@@ -7,8 +7,8 @@ from urllib.parse import quote
 
 from flask import request
 
-from ..api import inspection, search
-from ..api.selection import Filter, stored_task
+from ..admin import inspection, search
+from ..admin.filter import Filter, stored_task
 from ..model.clock import MILLISECOND
 from ..model.records import TaskRecord
 from . import times

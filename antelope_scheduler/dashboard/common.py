@@ -6,10 +6,10 @@ from urllib.parse import urlencode
 from flask import g, redirect
 from werkzeug import Response
 
-from ..api import changes
-from ..api.actions import acting_as
+from ..admin import changes
+from ..admin.actions import acting_as
+from ..admin.filter import Filter
 from ..api.scheduler import Scheduler
-from ..api.selection import Filter
 from ..store import Store
 
 

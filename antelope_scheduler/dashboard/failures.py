@@ -3,9 +3,9 @@
 from flask import Blueprint, g, render_template, request
 from werkzeug import Response
 
-from ..api import failed
-from ..api.actions import acting_as
-from ..api.selection import Filter
+from ..admin import failed
+from ..admin.actions import acting_as
+from ..admin.filter import Filter
 from ..model import durations
 from ..model.errors import InvalidValue
 from . import query, timeline

@@ -7,7 +7,7 @@ from datetime import timedelta
 from flask import Blueprint, render_template, request
 from werkzeug import Response
 
-from ..api.overview import HORIZONS, NO_HANDLER, Overview, gather
+from ..admin.overview import HORIZONS, NO_HANDLER, Overview, gather
 from . import times
 from .common import link, report, scheduler, store
 

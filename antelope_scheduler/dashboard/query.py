@@ -5,7 +5,7 @@ from typing import Any
 
 from flask import request
 
-from ..api.selection import Filter, parse_where
+from ..admin.filter import Filter, parse_where
 from ..model.errors import InvalidValue
 from . import times
 

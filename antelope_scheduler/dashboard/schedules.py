@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 from flask import Blueprint, abort, render_template, request
 from werkzeug import Response
 
-from ..api import search
+from ..admin import search
 from ..model.clock import now_ms
 from ..schedules.views import read_all, view
 from . import display, query, times

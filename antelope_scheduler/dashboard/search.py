@@ -3,8 +3,8 @@
 from flask import Blueprint, render_template
 from werkzeug import Response
 
-from ..api import changes, search
-from ..api.selection import Filter
+from ..admin import changes, search
+from ..admin.filter import Filter
 from ..model.errors import InvalidValue
 from . import query, timeline
 from .common import remove, report, store

@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 from flask import Blueprint, abort, g, render_template
 from werkzeug import Response
 
-from ..api import changes
-from ..api.actions import acting_as
-from ..api.selection import Filter
+from ..admin import changes
+from ..admin.actions import acting_as
+from ..admin.filter import Filter
 from ..model.errors import InvalidValue
 from . import address, display, timeline, times
 from .common import remove, report, store

@@ -11,8 +11,8 @@ from typing import Any
 
 from flask import request
 
-from ..api import search
-from ..api.selection import Filter
+from ..admin import search
+from ..admin.filter import Filter
 from ..model.clock import EPOCH, LAST_MS, to_datetime
 from . import address
 from .common import link, store

@@ -9,7 +9,10 @@ import redis
 from redis.exceptions import AskError, TryAgainError
 
 from ..model.logs import Notices
-from .actions import Actions
+from .admin.actions import Actions
+from .admin.plain_walk import PlainWalk
+from .admin.scanning import Scanner
+from .admin.walk import Walk, WalkBroken
 from .connection.link import Link, Meanwhile
 from .connection.settings import Settings
 from .connection.subscription import Subscription
@@ -19,13 +22,10 @@ from .leases import Leases
 from .migration import Migration
 from .plain.leases import PlainLeases
 from .plain.queue import PlainQueue
-from .plain.walk import PlainWalk
 from .queue import Change, Changed, Failure, Queue
 from .roster import Roster
-from .scanning import Scanner
 from .schedules import Schedules
 from .views import Views
-from .walk import Walk, WalkBroken
 from .worker_clock import WorkerClock
 
 Result = TypeVar("Result")

@@ -10,10 +10,10 @@ from ..model import data as task_data
 from ..model import wire
 from ..model.errors import InvalidType, InvalidValue
 from ..store import Store
+from ..store.admin.walk import Walk
 from ..store.paging import PAGE_BYTES
 from ..store.plain.queue import needs_lua
 from ..store.signatures import Renaming
-from ..store.walk import Walk
 from .form import Form
 
 Reason = Literal["running", "unreadable", "exists"]

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from antelope_scheduler import InvalidValue, acting_as
-from antelope_scheduler.api import changes
+from antelope_scheduler.admin import changes
 
 from ..support import KEY, PAST, fail, until
 from ..support.servers import Server

@@ -9,8 +9,8 @@ import pytest
 from freezegun import freeze_time
 
 from antelope_scheduler import InvalidValue, Schedule, Skip
-from antelope_scheduler.api import search
-from antelope_scheduler.api.selection import Filter, parse_where
+from antelope_scheduler.admin import search
+from antelope_scheduler.admin.filter import Filter, parse_where
 
 from ..support import KEY, PAST
 

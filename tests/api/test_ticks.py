@@ -7,7 +7,7 @@ import pytest
 from freezegun import freeze_time
 
 from antelope_scheduler import InvalidValue, Schedule, Skip
-from antelope_scheduler.api.overview import gather
+from antelope_scheduler.admin.overview import gather
 from antelope_scheduler.schedules.counting import ticks_between
 from antelope_scheduler.schedules.cron import parse_times
 

@@ -12,7 +12,7 @@ import redis
 from click.testing import CliRunner
 
 from antelope_scheduler import Backfill, Limit, Schedule, Scheduler
-from antelope_scheduler.api.overview import gather
+from antelope_scheduler.admin.overview import gather
 from antelope_scheduler.cli import main
 from antelope_scheduler.embedded import valkey_program
 

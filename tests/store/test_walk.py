@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from antelope_scheduler import SchedulerError, current_task
 from antelope_scheduler.cli import main
 from antelope_scheduler.model import outcomes
-from antelope_scheduler.store import walk
+from antelope_scheduler.store.admin import walk
 from antelope_scheduler.store.bookmarks import FRONT, MAIN, Plan, Stretch
 from antelope_scheduler.store.leases import Request, new_id
 

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Container, Iterator
 from functools import partial
 
-from . import tracebacks
-from .connection.link import Link
-from .keys import Keys
-from .paging import PAGE_ENTRIES
-from .scripts import Command
+from .. import tracebacks
+from ..connection.link import Link
+from ..keys import Keys
+from ..paging import PAGE_ENTRIES
+from ..scripts import Command
 
 _DATA_PAGE = 100  # Each may be a mebibyte.
 

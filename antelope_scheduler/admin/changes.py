@@ -8,10 +8,10 @@ from ..store import Store
 from ..store.signatures import TaskState
 from ..worker.batch import withdraw
 from . import actions, failed
+from .filter import Filter, stored_task
 from .removal import Note, Removal
 from .removal import Removed as Removed
 from .removal import check_removal as check_removal
-from .selection import Filter, stored_task
 
 Refusal = Literal["running", "changed", "missing"]
 

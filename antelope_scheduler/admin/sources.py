@@ -12,15 +12,15 @@ from ..model.data import decode as decode_data
 from ..model.records import TaskRecord
 from ..model.wire import PARKING, Entry
 from ..store import Store
-from ..store import actions as stored_actions
+from ..store.admin import actions as stored_actions
+from ..store.admin.scanning import Sieve, Stretch
 from ..store.failures import Kind
 from ..store.history import Attempt, decode
 from ..store.paging import chunked
 from ..store.queue import Failure
-from ..store.scanning import Sieve, Stretch
 from . import actions
 from .actions import ActionRecord
-from .selection import Filter
+from .filter import Filter
 
 Item = TypeVar("Item")
 _Data = dict[str, Any] | None

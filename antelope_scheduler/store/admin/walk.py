@@ -15,17 +15,17 @@ from typing import Any, Self
 
 from redis import RedisError
 
-from ..model import wire
-from ..model.clock import now_ms
-from ..model.errors import SchedulerError
-from ..model.wire import PARKING, Entry
-from .connection.link import Link, checked
-from .keys import Keys
-from .leases import new_id
-from .paging import PAGE_BYTES, Pager, entries
-from .queue import Queue, member_of
-from .scripts import Command, Key, Reply, Script, Scripts, read_reply
-from .signatures import EndWalk, ReadLease, ReadPage, StepWalk
+from ...model import wire
+from ...model.clock import now_ms
+from ...model.errors import SchedulerError
+from ...model.wire import PARKING, Entry
+from ..connection.link import Link, checked
+from ..keys import Keys
+from ..leases import new_id
+from ..paging import PAGE_BYTES, Pager, entries
+from ..queue import Queue, member_of
+from ..scripts import Command, Key, Reply, Script, Scripts, read_reply
+from ..signatures import EndWalk, ReadLease, ReadPage, StepWalk
 
 _LIFETIME_MS = 60_000  # after its last step
 _SOON_MS = 3_600_000

@@ -14,9 +14,9 @@ import redis
 from ..model import wire
 from ..model.clock import now_ms, score_datetime, to_datetime
 from ..store import Store
-from ..store.actions import Action
+from ..store.admin.actions import Action
 from ..store.queue import Change, Changed
-from .selection import Filter
+from .filter import Filter
 from .where import AnyOf
 
 _KEPT = 1000  # bytes of a task, and characters of a filter or a name

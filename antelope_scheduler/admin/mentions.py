@@ -3,7 +3,7 @@
 import re
 
 from ..model import error_text, wire
-from .selection import Filter
+from .filter import Filter
 
 _GONE = b"[forgotten]"
 _SHORTEST_PART = 4  # bytes. A shorter start of the text is too common to be anybody's.

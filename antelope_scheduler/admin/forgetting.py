@@ -10,15 +10,15 @@ from ..model.js_json import stringify
 from ..model.wire import Entry
 from ..schedules.record import Record
 from ..store import Store, history
-from ..store import actions as stored_actions
-from ..store.erasure import Erasure
+from ..store.admin import actions as stored_actions
+from ..store.admin.erasure import Erasure
 from ..store.paging import chunked
 from ..store.queue import CHUNK
 from ..store.schedules import Stored
 from . import actions, search
+from .filter import Filter
 from .mentions import Mentions
 from .removal import Note, Removal, Removed
-from .selection import Filter
 
 _NAMES = 500  # schedules in one read
 _LONG_ERROR = 200  # characters. In the history, an error of this length has been cut.

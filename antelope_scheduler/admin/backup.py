@@ -12,11 +12,11 @@ from ..model import wire
 from ..model.errors import ScriptsRefused
 from ..model.wire import Entry
 from ..store import Store
+from ..store.admin.walk import ReadOnlyWalk, Walk
 from ..store.connection.refusals import refuses_writes
 from ..store.paging import PAGE_BYTES
 from ..store.queue import RESTORE_CHUNK, Saved, member_of, retry_word
 from ..store.signatures import TaskState
-from ..store.walk import ReadOnlyWalk, Walk
 
 
 class _Spool:

@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..model.wire import Entry
-from .connection.link import Link
-from .keys import Keys
-from .paging import PAGE_BYTES, PAGE_ENTRIES, entries, scan_hash
-from .queue import Queue
-from .scripts import Key, Script
+from ...model.wire import Entry
+from ..connection.link import Link
+from ..keys import Keys
+from ..paging import PAGE_BYTES, PAGE_ENTRIES, entries, scan_hash
+from ..queue import Queue
+from ..scripts import Key, Script
 
 _CAREFUL_PAGE = 250  # entries. It is short, as it is also the first, which a screen waits for.
 _SIFTED_PAGE = 2500  # Those that pass go into one request, which may have 3,000 arguments.

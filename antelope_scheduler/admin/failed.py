@@ -11,7 +11,7 @@ from ..store import Store
 from ..store.failures import Kind
 from ..store.paging import chunked
 from . import actions
-from .selection import Filter
+from .filter import Filter
 from .sources import Failed, group_id
 
 _CHUNK = 125  # Taking a task out of the failed set costs Redis several times what an add does.

@@ -8,11 +8,11 @@ from ..model.clock import now_ms
 from ..model.errors import InvalidValue
 from ..model.wire import Entry
 from ..store import Store
+from ..store.admin.walk import Walk
 from ..store.paging import chunked
 from ..store.queue import CHUNK, Change, Changed, member_of
-from ..store.walk import Walk
-from . import adding
-from .selection import Filter
+from ..worker.task import current_task
+from .filter import Filter
 from .sources import Failed, Running, Waiting
 
 # Tells this process's workers of a change. Returns for each task whether it now will not start.
@@ -40,6 +40,13 @@ def check_removal(wanted: Filter) -> None:
         raise InvalidValue(
             f"state {wanted.state!r} has nothing to remove; pass 'waiting', 'running' or 'failed'"
         )
+
+
+def removing(tasks: list[wire.Entry], reach: str) -> Change:
+    """remove.lua lists the values of `reach`."""
+    if attempt := current_task():
+        return Change("remove", reach, tasks, attempt._ticket, own_task=attempt._task)
+    return Change("remove", reach, tasks)
 
 
 class Removal:
@@ -123,7 +130,7 @@ class Removal:
             self.removed.failed += self._store.queue.take_failed(members, None)
 
     def remove_tasks(self, tasks: list[bytes], reach: str) -> None:
-        change = adding.removal([(0, task) for task in tasks], reach)
+        change = removing([(0, task) for task in tasks], reach)
         [changed] = self._store.apply([change])
         if isinstance(changed, Exception):
             raise changed

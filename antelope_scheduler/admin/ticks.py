@@ -15,8 +15,8 @@ from ..schedules.counting import ticks_between
 from ..schedules.schedule import Schedule
 from ..schedules.views import View, read_all, view, views
 from ..store import Store
+from ..store.admin.scanning import Stretch
 from ..store.paging import chunked
-from ..store.scanning import Stretch
 from .sources import Source
 
 _NAMES = 200  # schedules in one read

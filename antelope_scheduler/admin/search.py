@@ -15,9 +15,9 @@ from ..model.records import TaskRecord
 from ..model.wire import Entry
 from ..schedules.views import View
 from ..store import Store
-from ..store.scanning import Stretch
+from ..store.admin.scanning import Stretch
 from .actions import ActionRecord
-from .selection import STATES, Filter, unknown_state
+from .filter import STATES, Filter, unknown_state
 from .sources import Actions, Attempts, Failed, Item, Running, Source, Waiting
 from .ticks import Schedules
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Self
 
 from ...model.wire import Entry
-from ..walk import Walk
+from .walk import Walk
 
 
 class PlainWalk(Walk):

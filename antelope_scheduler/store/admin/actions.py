@@ -7,8 +7,8 @@ import json
 import os
 from typing import Any, NamedTuple
 
-from .connection.link import Link
-from .keys import Keys
+from ..connection.link import Link
+from ..keys import Keys
 
 _LEAST_KEPT = 1000  # by a process that has no `history` setting of its own
 

@@ -1,0 +1,1 @@
+"""What only the operator's tools, in `admin/`, read and write."""
