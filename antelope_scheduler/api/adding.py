@@ -22,9 +22,8 @@ def one(
     task: bytes, due_time: DueTime, replace: Replace, data: Data | None, has_lua: bool
 ) -> Change:
     entries = [(due_score(due_time), task)]
-    if data is None:
-        return Change("add", _how(replace), entries)
-    return _with_data(_how(replace), entries, {0: _checked_data(task, data, has_lua)})
+    texts = None if data is None else {0: _checked_data(task, data, has_lua)}
+    return _change(_how(replace), entries, texts)
 
 
 def many(
@@ -53,10 +52,10 @@ def _chunks(
             raise
         size += len(task)
         if len(entries) == CHUNK or size >= PAGE_BYTES:
-            yield _with_data(how, entries, texts)
+            yield _change(how, entries, texts)
             entries, texts, size = [], {}, 0
     if entries:
-        yield _with_data(how, entries, texts)
+        yield _change(how, entries, texts)
 
 
 def _four_parts(item: NewTask, index: int) -> tuple[str, DueTime, str, Data | None]:
@@ -74,9 +73,10 @@ def _four_parts(item: NewTask, index: int) -> tuple[str, DueTime, str, Data | No
     )
 
 
-def _with_data(how: str, entries: list[wire.Entry], texts: dict[int, bytes]) -> Change:
-    attempt = current_task() if texts else None
-    return Change("add", how, entries, attempt._ticket if attempt else b"", texts)
+def _change(how: str, entries: list[wire.Entry], texts: dict[int, bytes] | None) -> Change:
+    if attempt := current_task():
+        return Change("add", how, entries, attempt._ticket, texts, attempt._task)
+    return Change("add", how, entries, b"", texts)
 
 
 def _checked_data(task: bytes, data: Data, has_lua: bool) -> bytes:

@@ -21,12 +21,14 @@ from antelope_scheduler.model import outcomes, wire
 from antelope_scheduler.model.outcomes import DONE, INTERRUPTED, UNSTARTED, Outcome
 from antelope_scheduler.store import scripts
 from antelope_scheduler.store.bookmarks import FRONT, MAIN, Plan, Stretch
-from antelope_scheduler.store.leases import Lease, Request, new_id
+from antelope_scheduler.store.leases import Lease, Request, new_id, ticket
+from antelope_scheduler.store.queue import Change
 
 from ..support import KEY
 
 NOW, LIMIT, SLOTS = 5, 2, 50
 IN_REDIS = ("waiting", "claimed", "failed", "data", "paused", "starts")  # of the model's fields
+PUTS_BACK = ("retry", "repeat", "postponed", "interrupted")
 RUNNING = None  # the settlement says nothing of such a task
 names = st.sampled_from(["ours", "ours", "ours", "limited", "theirs"])
 infos = st.sampled_from("012")
@@ -52,6 +54,7 @@ class Claim:
     crashes: int
     change: str = ""
     former_data: tuple = ()  # has the data from before the first add that was "kept"
+    tentative: float | None = None  # the due time of a next run that only `replace=False` booked
 
 
 def moves(replace, former, score):
@@ -92,16 +95,24 @@ class Machine(RuleBasedStateMachine):
         replace=st.sampled_from([True, True, False, "earlier", "later"]),
         data=data,
     )
-    def add(self, name, info, score, replace, data=None):
+    def add(self, name, info, score, replace, data=None, own_ticket=b""):
         task = f"{name}:{info}".encode()
         had_next_run = task in self.waiting
-        rivals = [task] if had_next_run else self.retries(task, 1)
+        rivals = [task] if had_next_run else self.retries(task, 0 if replace is False else 1)
         former = min((self.waiting[member] for member in rivals), default=None)
         stores = former is None or bool(moves(replace, former, score))
         stores &= not (had_next_run and former == score)
         sets_data = data not in (None, self.data.get(task)) and (stores or replace is True)
-        changed = self.scheduler.add_task(name, score, info, replace=replace, data=data)
+        if own_ticket:
+            [changed] = self.scheduler._apply(Change("add", "never", [(score, task)], own_ticket))
+        else:
+            changed = self.scheduler.add_task(name, score, info, replace=replace, data=data)
         assert changed == (stores or sets_data)
+        if claim := self.claimed.get(task):
+            if replace is not False or own_ticket:
+                claim.tentative = None
+            elif stores:
+                claim.tentative = score
         if stores:
             self.store_next_run(task, score, replace, rivals)
         if sets_data:
@@ -109,6 +120,27 @@ class Machine(RuleBasedStateMachine):
             if claim and claim.change == "kept" and not claim.former_data:
                 claim.former_data = (self.data.get(task),)
             self.data[task] = data
+
+    @precondition(lambda self: self.claimed)
+    @rule(
+        which=index,
+        score=scores,
+        data=data,
+        then=st.sampled_from(["", "", "own add", "same add", "later add", "move"]),
+        ending=endings,
+    )
+    def deliver_an_event_twice(self, which, score, data, then, ending):
+        task, claim = [*self.claimed.items()][which % len(self.claimed)]
+        name, info = task.decode().split(":")
+        self.add(name, info, score, False, data)
+        if then == "own add":
+            self.add(name, info, score, False, own_ticket=ticket(claim.lease.id, claim.index))
+        elif then == "move":
+            self.move(name, info, score)
+        elif then:
+            self.add(name, info, score, "later" if then == "later add" else True)
+        worker = next(worker for worker, lease in self.leases if lease is claim.lease)
+        self.report(worker, claim.lease, {claim.index: ending})
 
     def store_next_run(self, task, score, replace, rivals):
         had_next_run = task in self.waiting
@@ -178,6 +210,10 @@ class Machine(RuleBasedStateMachine):
         assert self.scheduler.move_task(name, score, info) == bool(member)
         if member:
             self.waiting[member] = score
+        if member and (claim := self.claimed.get(task)):
+            claim.tentative = None
+            if member == task and claim.change == "kept":
+                claim.change = "moved"
 
     @precondition(lambda self: self.failed)
     @rule(retry=st.booleans())
@@ -234,6 +270,16 @@ class Machine(RuleBasedStateMachine):
         self.add_many_as_node_does(score % NOW, 40)
         self.claim(who, 50)
 
+    @precondition(lambda self: self.claimed)
+    @rule(which=index)
+    def draw_the_id_of_another_workers_lease(self, which):
+        """The claim is refused, so its worker hands back that lease, which it has never seen."""
+        lease = [*self.claimed.values()][which % len(self.claimed)].lease
+        [other] = {*self.workers} - {worker for worker, each in self.leases if each is lease}
+        request = Request(lease.id, 1, Plan([Stretch(MAIN, FRONT, NOW)]), NOW)
+        assert other.claim(request).lease.members == []
+        other.flush()
+
     def of(self, lease):
         return {claim.index: task for task, claim in self.claimed.items() if claim.lease is lease}
 
@@ -242,8 +288,11 @@ class Machine(RuleBasedStateMachine):
     def settle(self, which, first, rest):
         """With any lease ever claim, so with stale ones too."""
         worker, lease = self.leases[-1 - which % len(self.leases) // 2]
-        reported = self.reported.setdefault(lease, set())
         ends = dict(zip(range(len(lease.members)), [*first, *[rest] * 50], strict=False))
+        self.report(worker, lease, ends)
+
+    def report(self, worker, lease, ends):
+        reported = self.reported.setdefault(lease, set())
         ends = {n: end for n, end in ends.items() if n not in reported and end is not RUNNING}
         worker.settle(lease, ends)
         reported.update(ends)
@@ -270,6 +319,8 @@ class Machine(RuleBasedStateMachine):
             self.failed.discard(task)
         if kind == "done":
             return
+        if kind in PUTS_BACK and claim.tentative and self.waiting.get(task) == claim.tentative:
+            del self.waiting[task]
         if kind == "unstarted" and claim.change == "kept":
             self.waiting.pop(task, None)
             if claim.former_data:
@@ -301,7 +352,7 @@ class Machine(RuleBasedStateMachine):
     @rule()
     def take_a_snapshot(self):
         keys = {key: (max(0, self.db.pttl(key)), self.db.dump(key)) for key in self.db.scan_iter()}
-        claims = [(claim, claim.change, claim.former_data) for claim in self.claims]
+        claims = [(claim, copy(vars(claim))) for claim in self.claims]
         self.snapshot = keys, claims, {name: copy(getattr(self, name)) for name in IN_REDIS}
 
     @precondition(lambda self: self.snapshot)
@@ -311,8 +362,8 @@ class Machine(RuleBasedStateMachine):
         self.db.flushall()
         for key, (lifetime, value) in keys.items():
             self.db.restore(key, lifetime, value)
-        for claim, change, former_data in claims:
-            claim.change, claim.former_data = change, former_data
+        for claim, fields in claims:
+            vars(claim).update(fields)
         for name, value in state.items():
             setattr(self, name, copy(value))
 
@@ -421,6 +472,10 @@ def test_the_store_follows_the_model(check, examples):
         ("data.drop_unneeded(tally.tasks)", ""),
         ("require('data').drop_unneeded(tasks)", ""),
         ("and not (due and place.is_live)", ""),
+        ("if lease and lease.worker == args.worker then", "if lease then"),
+        ("if PUTS_BACK[outcome.kind] then drop_tentative_run(record) end", ""),
+        ("args.replace ~= 'never' or record.ticket == args.own_ticket", "args.replace ~= 'never'"),
+        ("if record then leases.confirm_next_run(record) end", ""),
     ],
 )
 def test_the_model_notices_a_missing_guard(check, monkeypatch, guard, without):

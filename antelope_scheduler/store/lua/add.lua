@@ -8,8 +8,8 @@ local is_simple = #args.data == 0 and call('EXISTS', keys.claims, keys.data) == 
 if not is_simple then require('data').drop_unneeded(tasks) end
 
 -- An add moves the next run if there is one, and otherwise replaces the retries.
--- `RETRY-0` is a run that may have begun, so the search for retries starts at 1.
-local next_runs, retries = waiting.find(tasks, 1)
+-- `RETRY-0` is a run that may have begun, so only an add that replaces nothing looks for it.
+local next_runs, retries = waiting.find(tasks, args.replace == 'never' and 0 or 1)
 -- A task's result is false if nothing changes, '' if it is new, and otherwise its former score.
 local results, words, stored = {}, {}, {}
 for at = 1, #tasks do

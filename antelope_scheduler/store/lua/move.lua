@@ -30,6 +30,7 @@ if chosen.retry ~= '-' then errors.note_retry(args.task, chosen.retry, args.scor
 if chosen == record or (chosen == next_run and record and record.change == 'kept') then
   leases.change_record(record, 'moved')
 end
+if record then leases.confirm_next_run(record) end
 walks.note(args.task)
 wake.workers()
 wake.send()

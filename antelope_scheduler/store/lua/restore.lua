@@ -12,6 +12,7 @@ local function restore_members(saved, place)
   for _, each in ipairs(place.members) do
     if not is_saved[each.retry] then errors.remove_member(saved.task, each.retry) end
   end
+  if place.record then require('leases').confirm_next_run(place.record) end
   wake.workers()
   return new
 end

@@ -69,7 +69,8 @@ class PlainQueue(Queue):
         )
 
     def _add(self, change: Change) -> Changed:
-        waiting = self._waiting([task for _, task in change.tasks], 1)
+        least_retry = 0 if change.how == "never" else 1  # See add.lua.
+        waiting = self._waiting([task for _, task in change.tasks], least_retry)
         adds: list[Command] = []
         formers: list[bytes] = []
         replaced: list[bytes] = []

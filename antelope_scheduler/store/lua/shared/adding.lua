@@ -12,6 +12,17 @@ local function note_in_record(record, score, had_next_run)
   leases.change_record(record, is_moved and 'moved' or 'kept')
 end
 
+-- The same event may be delivered twice, so a next run that only `replace=False` has booked is
+-- tentative: ending.lua drops it if the claimed task goes back to the queue. A task that adds itself
+-- does want another run, and so does any other kind of add.
+local function note_if_tentative(record, score, is_booked)
+  if args.replace ~= 'never' or record.ticket == args.own_ticket then
+    leases.confirm_next_run(record)
+  elseif is_booked then
+    call('HSET', keys.records, leases.note_field(record.ticket, 'tentative'), score)
+  end
+end
+
 -- Returns whether the data has changed.
 local function store_data(task, text, record)
   local former = call('HGET', keys.data, task)
@@ -35,6 +46,7 @@ function adding.follow_up(next_runs, results)
       note_in_record(record, args.scores[at], next_runs[at])
       require('walks').note(task)
     end
+    if record then note_if_tentative(record, args.scores[at], results[at]) end
     -- This is reported even if nothing changed, as the add may be the repeat of one whose reply was lost.
     if record and record.change ~= '-' then
       table.insert(claimed, {position = at - 1, ticket = record.ticket, change = record.change})

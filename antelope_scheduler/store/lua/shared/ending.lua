@@ -41,6 +41,18 @@ local function put_back_begun(record, score)
   return store_retry(record, '0', score)
 end
 
+-- These outcomes put a task that may have begun back in the queue. An add with `replace=False`
+-- would have left it alone there, so the next run that such an add has booked meanwhile goes.
+local PUTS_BACK = {retry = true, ['repeat'] = true, postponed = true, interrupted = true}
+
+local function drop_tentative_run(record)
+  local booked = record.change ~= '-' and call('HGET', keys.records, leases.note_field(record.ticket, 'tentative'))
+  -- Node knows nothing of the note, so a next run that it has moved shows only by its score.
+  if booked and tonumber(booked) == tonumber(call('ZSCORE', keys.queue, record.task) or '') then
+    errors.remove_member(record.task, '-')
+  end
+end
+
 local function keep_crashes(record, member)
   if member and record.crashes > 0 then call('ZADD', keys.suspects, record.crashes, member) end
 end
@@ -103,6 +115,7 @@ end
 function by_kind.lost(record, outcome)
   if record.crashes >= leases.ALONE then return by_kind.failed(record, outcome) end
   record.crashes = record.crashes + 1
+  drop_tentative_run(record)
   by_kind.interrupted(record)
 end
 
@@ -118,6 +131,7 @@ end
 function ending.conclude(record, outcome)
   local task = not only_leaves_its_lease(record, outcome) and leases.task_of(record)
   if task and record.change ~= 'removed' then
+    if PUTS_BACK[outcome.kind] then drop_tentative_run(record) end
     by_kind[outcome.kind](record, outcome)
     if outcome.kind ~= 'done' then walks.note(task) end
     if outcome.kind ~= 'done' and outcome.kind ~= 'failed' then wake.workers() end

@@ -143,10 +143,17 @@ function leases.change_record(record, change)
   call('HSET', keys.records, id, (call('HGET', keys.records, id) or '') .. index .. ':' .. change .. ' ')
 end
 
--- A record that has a change can have two notes beside it. `data` is the task's data before an add
--- that was 'kept'. `forgotten` says that the call `forget` keeps its attempt out of the history.
+-- A record that has a change can have notes beside it.
+--   data       The task's data before an add that was 'kept'.
+--   forgotten  The call `forget` keeps its attempt out of the history.
+--   tentative  The due time of a next run that only an add with `replace=False` has booked.
 function leases.note_field(ticket, name)
   return ticket .. ':' .. name
+end
+
+-- The task's next run is wanted, however this attempt ends.
+function leases.confirm_next_run(record)
+  if record.change ~= '-' then call('HDEL', keys.records, leases.note_field(record.ticket, 'tentative')) end
 end
 
 function leases.delete_record(record)
@@ -154,9 +161,9 @@ function leases.delete_record(record)
   local ticket = record.ticket
   call('ZREMRANGEBYSCORE', keys.running, ticket, ticket)
   call('HDEL', keys.records, ticket)
-  if record.change ~= '-' then
-    call('HDEL', keys.records, leases.note_field(ticket, 'data'), leases.note_field(ticket, 'forgotten'))
-  end
+  if record.change == '-' then return end
+  local note = leases.note_field
+  call('HDEL', keys.records, note(ticket, 'data'), note(ticket, 'forgotten'), note(ticket, 'tentative'))
 end
 
 return leases
