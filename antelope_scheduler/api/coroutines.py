@@ -11,8 +11,8 @@ from typing import Any, ParamSpec, TypeVar, Unpack
 from ..model.clock import Duration
 from ..store.paging import PAGE_BYTES, PAGE_ENTRIES
 from ..store.queue import Change
-from ..worker.loop import running_loop, watches_ended
 from ..worker.options import Options, WorkerOptions
+from ..worker.running.loop import running_loop, watches_ended
 from ..worker.runtime import Runtime
 from .calls import Calls
 from .courier import Call

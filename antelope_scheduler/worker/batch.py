@@ -38,7 +38,7 @@ class Group:
         self.batch = batch
         self.is_async = is_async
         self.untried = deque(indexes)  # Any slot may pop the next, as a deque is thread-safe.
-        self.slots_wanted = len(indexes)  # The lock of `Turns` guards this.
+        self.slots_wanted = len(indexes)  # The lock of `FreeSlots` guards this.
 
 
 class Batch:

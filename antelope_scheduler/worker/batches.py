@@ -8,7 +8,7 @@ from ..model.limits import START_WITHIN
 from ..model.outcomes import Outcome
 from ..store.leases import Leases
 from .batch import BATCHES, Batch
-from .pace import Pace
+from .claiming.pace import Pace
 from .task import Task
 
 # Once there are this many outcomes, they wait for no slow neighbour, as a crash would repeat them.

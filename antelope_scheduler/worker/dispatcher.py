@@ -9,15 +9,15 @@ from ..model.logs import Outage
 from ..store.leases import Leases
 from .batch import Batch
 from .batches import Batches
-from .claimer import Claimer
+from .claiming.claimer import Claimer
+from .claiming.upkeep import Upkeep
 from .drain import Drain
 from .inbox import Inbox
 from .lifecycle import Lifecycle
 from .mode import Mode
 from .options import CheckedOptions
-from .records import Records
-from .slots import Slots
-from .upkeep import Upkeep
+from .running.slots import Slots
+from .services.records import Records
 
 _LONGEST_SLEEP = 0.5
 _LONGEST_SLEEP_IN_DRAIN = 0.05

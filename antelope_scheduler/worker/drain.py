@@ -10,9 +10,9 @@ import math
 
 from ..model.outcomes import INTERRUPTED
 from .batches import Batches
-from .judge import report
 from .lifecycle import Lifecycle
-from .loop import Loop
+from .running.judge import report
+from .running.loop import Loop
 from .task import Cancelled, Task
 
 # A task that has been told to stop is waited for so many seconds longer.

@@ -10,7 +10,7 @@ from ..model.clock import Duration
 from ..model.errors import InvalidType, InvalidValue, SchedulerError, UnknownHandler
 from ..model.handlers import Handler, Registered, Registry
 from ..model.logs import Notices
-from .loop import GREENLETS, threads_are_greenlets
+from .running.loop import GREENLETS, threads_are_greenlets
 
 _NEEDS_REAL_THREADS = f"handler %r is an `async def`, and {GREENLETS}"
 _REFUSALS = Notices()

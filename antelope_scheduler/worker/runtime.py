@@ -17,27 +17,27 @@ from ..model.logs import log
 from ..model.outcomes import INTERRUPTED
 from ..schedules.timetable import Timetable
 from ..store import Store
-from .alerts import Alerts
-from .attempt import Attempts
 from .batches import Batches
-from .claimer import Claimer
+from .claiming.claimer import Claimer
+from .claiming.handlers import Handlers
+from .claiming.pace import Pace
+from .claiming.upkeep import Upkeep
 from .dispatcher import Dispatcher
 from .drain import Drain
-from .handlers import Handlers
 from .inbox import Inbox
-from .judge import Judge
 from .lifecycle import Lifecycle
-from .loop import Host, Loop
 from .mode import Mode
 from .options import CheckedOptions
-from .pace import Pace
-from .records import Records
-from .service_group import AllServices, Services
-from .slots import Slots
+from .running.attempt import Attempts
+from .running.judge import Judge
+from .running.loop import Host, Loop
+from .running.slots import Slots
+from .running.threads import Pool
+from .running.timeouts import Timeouts
+from .services.alerts import Alerts
+from .services.group import AllServices, Services
+from .services.records import Records
 from .task import current_task
-from .threads import Pool
-from .timeouts import Timeouts
-from .upkeep import Upkeep
 
 _TIDY_UP = 5  # After a drain, ending threads and a last call to Redis may take so many seconds.
 _FOR_STUCK_THREADS = 0.1  # After a drain that ran out of time, threads have so many seconds to end.

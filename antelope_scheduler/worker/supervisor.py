@@ -14,9 +14,9 @@ from ..schedules.timetable import Timetable
 from ..store import Store
 from ..store.queue import Change, Changed, Failure
 from . import batch, exiting
-from .loop import Host, running_loop
 from .mode import Mode, Once
 from .options import CheckedOptions, Options
+from .running.loop import Host, running_loop
 from .runtime import Runtime, begin_drain
 from .task import Task, current_task
 

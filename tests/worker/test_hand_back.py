@@ -8,7 +8,7 @@ import pytest
 
 from antelope_scheduler import current_task
 from antelope_scheduler.worker import batch
-from antelope_scheduler.worker.pace import MOST_TASKS, Pace
+from antelope_scheduler.worker.claiming.pace import MOST_TASKS, Pace
 
 from ..support import KEY, PAST, our_threads, until
 

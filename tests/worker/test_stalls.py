@@ -9,7 +9,7 @@ import pytest
 from antelope_scheduler import Limit
 from antelope_scheduler.store.scripts import digest_of
 from antelope_scheduler.store.signatures import Heartbeat
-from antelope_scheduler.worker import loop_slots
+from antelope_scheduler.worker.running import loop_slots
 
 from ..support import PAST, until
 

@@ -4,10 +4,10 @@ import logging
 import sys
 import traceback
 
-from ..model.clock import monotonic
-from .batches import Batches
+from ...model.clock import monotonic
+from ..batches import Batches
+from ..task import Task
 from .judge import report
-from .task import Task
 
 _WATCH_EVERY = 0.4
 _TIME_TO_CANCEL = 5  # A coroutine has so many seconds to end after its timeout has cancelled it.

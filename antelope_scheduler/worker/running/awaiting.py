@@ -6,9 +6,9 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextvars import Context, copy_context
 from typing import Any
 
-from ..model.clock import monotonic
+from ...model.clock import monotonic
+from ..task import Call, Cancelled, this_task
 from .loop import Loop
-from .task import Call, Cancelled, this_task
 
 
 async def call_in_time(call: Call, info: str) -> None:

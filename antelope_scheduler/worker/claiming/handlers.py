@@ -2,11 +2,11 @@
 
 from collections.abc import Collection, Sequence
 
-from ..model.handlers import Observer, Registered, Registry
-from ..store import Store
-from .attempt import Attempts
-from .options import CheckedOptions
-from .task import Wrapped
+from ...model.handlers import Observer, Registered, Registry
+from ...store import Store
+from ..options import CheckedOptions
+from ..running.attempt import Attempts
+from ..task import Wrapped
 
 
 class Handlers:

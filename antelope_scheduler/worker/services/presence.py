@@ -5,13 +5,13 @@ import os
 import socket
 from dataclasses import asdict
 
-from ..model.clock import monotonic, now_ms
-from ..model.handlers import Registered, Registry
-from ..store import Store, roster, signatures
-from ..store.leases import Leases
-from ..version import __version__
-from .options import CheckedOptions
-from .upkeep import Upkeep
+from ...model.clock import monotonic, now_ms
+from ...model.handlers import Registered, Registry
+from ...store import Store, roster, signatures
+from ...store.leases import Leases
+from ...version import __version__
+from ..claiming.upkeep import Upkeep
+from ..options import CheckedOptions
 
 _RENEW_AFTER = 9  # The first message after so many seconds renews the entry, and tidies the keys.
 _LEAST_PERIOD = 10

@@ -9,14 +9,14 @@ import threading
 from collections.abc import Callable, Iterator
 from contextvars import Context
 
-from ..model.clock import monotonic
-from ..model.logs import log
+from ...model.clock import monotonic
+from ...model.logs import log
+from ..batch import Batch, Group
+from ..lifecycle import Lifecycle
+from ..task import Task
 from .attempt import Attempts
-from .batch import Batch, Group
-from .lifecycle import Lifecycle
+from .free_slots import FreeSlots
 from .loop import Loop
-from .task import Task
-from .turns import Turns
 
 _MOST_SPARE = 128  # So many asyncio tasks may be made in case there is an attempt for them.
 _SLOW_PASS = 0.01  # A loop whose pass takes this many seconds is slow.
@@ -32,7 +32,7 @@ class LoopSlots:
         attempts: Attempts,
         loop: Loop,
         lifecycle: Lifecycle,
-        turns: Turns,
+        free_slots: FreeSlots,
         context: Context,
         start_threads: Callable[[], int],
         tell: Callable[[Batch | None], None],
@@ -40,7 +40,7 @@ class LoopSlots:
         self._attempts = attempts
         self._loop = loop
         self._lifecycle = lifecycle
-        self._turns = turns
+        self._free_slots = free_slots
         self._context = context
         self._start_threads = start_threads
         self._tell = tell
@@ -79,7 +79,7 @@ class LoopSlots:
         if self._asked_at is None:
             return False
         is_slow = max(self._waited(), self._passes[-1]) > _SLOW_PASS
-        has_slot = self._turns.free > 0 or self._kept is not None
+        has_slot = self._free_slots.free > 0 or self._kept is not None
         return is_slow and has_slot and not self.is_blocked
 
     def _waited(self) -> float:
@@ -100,7 +100,7 @@ class LoopSlots:
             asked_at, self._asked_at = self._asked_at or 0, None
         if self._kept:
             self._kept = None
-            self._turns.release()
+            self._free_slots.release()
         waited = monotonic() - asked_at
         self._passes = self._passes[-1], waited
         if waited > _BLOCKED_AFTER:
@@ -119,17 +119,17 @@ class LoopSlots:
         if count or self._ended:
             self._wanted_at = now
         # Attempts that end without waiting can follow each other in one slot, within one pass.
-        if count and (group := self._turns.first()):
+        if count and (group := self._free_slots.first()):
             count = max(count, min(2 * self._ended, len(group.untried), _MOST_SPARE))
         # On a slow loop, a batch would be too late by the time that tasks were made for it.
         if self._passes[-1] > _SLOW_PASS and asked_at < self._wanted_at + _STAY_READY:
-            count = max(count, min(self._turns.free, _MOST_SPARE))
+            count = max(count, min(self._free_slots.free, _MOST_SPARE))
         return count
 
     async def _slot(self, loop: asyncio.AbstractEventLoop) -> None:
         if self._kept:
             (group, starts), self._kept = self._kept, None
-        elif turn := self._turns.take_for_coroutine():
+        elif turn := self._free_slots.take_for_coroutine():
             group, starts = turn, turn.batch.starts(turn, self._lifecycle)
         else:
             return
@@ -143,7 +143,7 @@ class LoopSlots:
         if has_more and self._kept is None:
             self._kept = group, starts
         else:
-            self._turns.release()
+            self._free_slots.release()
         if not has_more or batch.lease.is_limited:
             self._tell(batch)
         if self._asked_at is None and self._ask():

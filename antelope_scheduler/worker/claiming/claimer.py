@@ -2,19 +2,19 @@
 
 import math
 
-from ..model.clock import monotonic
-from ..model.limits import START_WITHIN
-from ..store import Store
-from ..store.leases import Claimed, Lease, Leases, Request
+from ...model.clock import monotonic
+from ...model.limits import START_WITHIN
+from ...store import Store
+from ...store.leases import Claimed, Lease, Leases, Request
+from ..batch import BATCHES, Batch
+from ..batches import Batches
+from ..mode import Mode
+from ..options import CheckedOptions
+from ..running.loop_slots import LoopSlots
+from ..task import current_task
 from .alone import Alone
-from .batch import BATCHES, Batch
-from .batches import Batches
 from .handlers import Handlers
-from .loop_slots import LoopSlots
-from .mode import Mode
-from .options import CheckedOptions
 from .pace import Pace
-from .task import current_task
 from .upkeep import Upkeep
 
 _MOST_RISKY = 4  # A worker has at most so many tasks that have been in two crashes.

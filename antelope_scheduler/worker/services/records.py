@@ -3,17 +3,17 @@
 import time
 from operator import countOf
 
-from ..model import wire
-from ..model.clock import monotonic
-from ..model.handlers import Observer
-from ..model.logs import Outage, is_unreachable
-from ..model.outcomes import DONE, Outcome
-from ..store import Store, history
-from ..store.leases import Leases, ticket
-from ..store.queue import Failure
+from ...model import wire
+from ...model.clock import monotonic
+from ...model.handlers import Observer
+from ...model.logs import Outage, is_unreachable
+from ...model.outcomes import DONE, Outcome
+from ...store import Store, history
+from ...store.leases import Leases, ticket
+from ...store.queue import Failure
+from ..batch import Batch
+from ..task import Task
 from .alerts import Alerts
-from .batch import Batch
-from .task import Task
 
 
 class Records:

@@ -6,16 +6,16 @@ from concurrent.futures import wait
 from contextvars import ContextVar
 from functools import partial
 
-from ..model import data as task_data
-from ..model import wire
-from ..model.clock import monotonic, score_datetime
-from ..model.errors import SchedulerError
-from ..model.handlers import Registry
-from ..model.logs import Notices, log
-from ..model.records import TaskRecord
-from ..store.queue import Failure
-from .loop import Loop
-from .threads import Pool
+from ...model import data as task_data
+from ...model import wire
+from ...model.clock import monotonic, score_datetime
+from ...model.errors import SchedulerError
+from ...model.handlers import Registry
+from ...model.logs import Notices, log
+from ...model.records import TaskRecord
+from ...store.queue import Failure
+from ..running.loop import Loop
+from ..running.threads import Pool
 
 _MOST_WAITING = 10_000
 _LOOK_EVERY = 0.05  # A wait is made in steps of so many seconds, as it may have to be given up.

@@ -5,13 +5,13 @@ If the worker then dies a fourth time, only that task can be to blame.
 
 import threading
 
-from ..model import forks
-from ..model.clock import monotonic
-from ..store import Store
-from ..store.bookmarks import SOLO, Bookmarks, Scan
-from ..store.leases import Lease
-from .batch import BATCHES, Batch
-from .batches import Batches
+from ...model import forks
+from ...model.clock import monotonic
+from ...store import Store
+from ...store.bookmarks import SOLO, Bookmarks, Scan
+from ...store.leases import Lease
+from ..batch import BATCHES, Batch
+from ..batches import Batches
 
 _PATIENCE = 30  # A worker does not wait for a task that has been running for this many seconds.
 

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from ..model.handlers import Handler, Middleware
-from ..model.outcomes import Outcome
+from ...model.handlers import Handler, Middleware
+from ...model.outcomes import Outcome
+from ..task import Call, Task, this_task
 from .awaiting import await_fully, call_in_time, inside_async_scope, resolve
 from .loop import Loop
-from .task import Call, Task, this_task
 
 
 class Layers:

@@ -8,9 +8,9 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-from ..model.clock import monotonic
-from ..model.logs import log
-from .task import Task, current_task
+from ...model.clock import monotonic
+from ...model.logs import log
+from ..task import Task, current_task
 
 Job = Callable[[], None]
 

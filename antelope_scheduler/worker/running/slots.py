@@ -4,14 +4,14 @@ from collections.abc import Callable
 from contextvars import Context
 from functools import partial
 
-from ..model.clock import monotonic
+from ...model.clock import monotonic
+from ..batch import Batch, Group
+from ..lifecycle import Lifecycle
 from .attempt import Attempts
-from .batch import Batch, Group
-from .lifecycle import Lifecycle
+from .free_slots import FreeSlots
 from .loop import Loop
 from .loop_slots import LoopSlots
 from .threads import Pool
-from .turns import Turns
 
 _LARGE_BATCH = 200
 
@@ -35,10 +35,10 @@ class Slots:
         self._lifecycle = lifecycle
         self._context, loop_context = contexts
         self._tell = tell
-        self._turns = Turns(count, lifecycle)
+        self._free_slots = FreeSlots(count, lifecycle)
         self._owes_fill = False  # Only the dispatcher uses this.
         self.on_loop = LoopSlots(
-            attempts, loop, lifecycle, self._turns, loop_context, self._start_threads, tell
+            attempts, loop, lifecycle, self._free_slots, loop_context, self._start_threads, tell
         )
 
     def offer(self, batch: Batch) -> None:
@@ -47,7 +47,7 @@ class Slots:
         A slot that woke now would often take the GIL before the next claim has been written, and
         keep it for the whole batch. Redis and the handlers would then work in turn, not together.
         """
-        self._turns.add(batch)
+        self._free_slots.add(batch)
         if batch.has_lua and len(batch) >= _LARGE_BATCH:
             self._owes_fill = True
         else:
@@ -67,7 +67,7 @@ class Slots:
         """Returns how many coroutines have their turn."""
         if self._loop.ending:
             self._lifecycle.stop()
-        groups, coroutines = self._turns.share_out()
+        groups, coroutines = self._free_slots.share_out()
         for group in groups:
             self._threads.submit(partial(self._work, group), then=self._release)
         return coroutines
@@ -90,8 +90,8 @@ class Slots:
                     self._tell(batch)
             batch.add_thread_seconds(monotonic() - began)
             self._tell(batch)
-            group = self._turns.first()
+            group = self._free_slots.first()
 
     def _release(self) -> None:
-        self._turns.release()
+        self._free_slots.release()
         self.fill()

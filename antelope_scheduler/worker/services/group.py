@@ -1,12 +1,12 @@
 """What a worker does beside running tasks. `run_tasks` does none of it."""
 
-from ..model.handlers import Registry
-from ..schedules.timetable import Timetable
-from ..schedules.watch import Watch
-from ..store import Store
-from .dispatcher import Dispatcher
+from ...model.handlers import Registry
+from ...schedules.timetable import Timetable
+from ...schedules.watch import Watch
+from ...store import Store
+from ..dispatcher import Dispatcher
+from .background import Service, Subscriber, Ticker
 from .presence import Presence
-from .services import Service, Subscriber, Ticker
 
 
 class Services:

@@ -6,13 +6,13 @@ from abc import ABC, abstractmethod
 
 from redis import ResponseError
 
-from ..model.clock import monotonic, now_ms
-from ..model.logs import Outage
-from ..schedules.watch import Watch
-from ..store import Store
-from ..store.connection.refusals import is_refusal
-from ..store.connection.subscription import Subscription
-from .inbox import Inbox
+from ...model.clock import monotonic, now_ms
+from ...model.logs import Outage
+from ...schedules.watch import Watch
+from ...store import Store
+from ...store.connection.refusals import is_refusal
+from ...store.connection.subscription import Subscription
+from ..inbox import Inbox
 
 # These are all in seconds.
 _LONGEST_SLEEP = 60
@@ -81,7 +81,7 @@ class Service(ABC):
 
 
 class Subscriber(Service):
-    """Turns messages into wake-ups. It subscribes when it is made, so that it misses none.
+    """FreeSlots messages into wake-ups. It subscribes when it is made, so that it misses none.
 
     A subscription can die in silence, but some services bill each PING. While polls are frequent
     they find the tasks anyway, so it is tested only when a task has been found.

@@ -3,7 +3,7 @@
 import math
 from collections import deque
 
-from ..model.limits import START_WITHIN
+from ...model.limits import START_WITHIN
 
 MOST_TASKS = 2000
 _GROWTH = 8  # A batch is at most so many times larger than the one before it.

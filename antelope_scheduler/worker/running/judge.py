@@ -7,16 +7,16 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 
-from ..model import error_text, outcomes
-from ..model.clock import ms_from_now, now_ms
-from ..model.errors import Abort
-from ..model.handlers import DEFAULT_WAIT
-from ..model.logs import log, log_with_traceback
-from ..model.outcomes import INTERRUPTED, REMOVED, Outcome, Postpone
-from ..model.waits import evaluate
-from .lifecycle import Lifecycle
+from ...model import error_text, outcomes
+from ...model.clock import ms_from_now, now_ms
+from ...model.errors import Abort
+from ...model.handlers import DEFAULT_WAIT
+from ...model.logs import log, log_with_traceback
+from ...model.outcomes import INTERRUPTED, REMOVED, Outcome, Postpone
+from ...model.waits import evaluate
+from ..lifecycle import Lifecycle
+from ..task import Cancelled, Task
 from .loop import Loop
-from .task import Cancelled, Task
 from .tracebacks import describe
 
 _LONGEST_TRACEBACK = 8192

@@ -2,15 +2,15 @@
 
 import math
 
-from ..model.clock import monotonic
-from ..model.limits import START_WITHIN
-from ..model.logs import Outage, is_unreachable, log
-from ..store.leases import Leases
-from .batch import Batch
-from .batches import Batches
-from .options import CheckedOptions
+from ...model.clock import monotonic
+from ...model.limits import START_WITHIN
+from ...model.logs import Outage, is_unreachable, log
+from ...store.leases import Leases
+from ..batch import Batch
+from ..batches import Batches
+from ..options import CheckedOptions
+from ..task import Cancelled
 from .pace import Pace
-from .task import Cancelled
 
 _HEARTBEAT = 0.5  # The most seconds between heartbeats, which also bring the news of removals.
 _AFTER_OUTAGE = 2  # Other workers have so many seconds to renew before their leases are recovered.

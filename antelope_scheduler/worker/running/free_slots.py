@@ -3,12 +3,12 @@
 import threading
 from collections import deque
 
-from ..model.clock import monotonic
-from .batch import Batch, Group
-from .lifecycle import Lifecycle
+from ...model.clock import monotonic
+from ..batch import Batch, Group
+from ..lifecycle import Lifecycle
 
 
-class Turns:
+class FreeSlots:
     """Counts the free slots, which threads and coroutines share. Safe in any thread."""
 
     def __init__(self, slots: int, lifecycle: Lifecycle) -> None:

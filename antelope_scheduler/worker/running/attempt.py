@@ -5,15 +5,15 @@ import math
 import threading
 from collections.abc import Callable, Sequence
 
-from ..model import outcomes
-from ..model.clock import monotonic
-from ..model.handlers import Handler, Middleware, Observer
-from ..model.logs import log
-from ..model.outcomes import DONE, INTERRUPTED, Outcome
+from ...model import outcomes
+from ...model.clock import monotonic
+from ...model.handlers import Handler, Middleware, Observer
+from ...model.logs import log
+from ...model.outcomes import DONE, INTERRUPTED, Outcome
+from ..task import CURRENT, Task, Wrapped
 from .awaiting import await_fully, resolve
 from .layers import Layers
 from .loop import Loop
-from .task import CURRENT, Task, Wrapped
 
 
 class Attempts:

@@ -7,10 +7,10 @@ from concurrent.futures import Future
 from contextlib import suppress
 from typing import Any, TypeVar
 
-from ..model.clock import monotonic
-from ..model.errors import SchedulerError
-from ..model.logs import log
-from .task import Task
+from ...model.clock import monotonic
+from ...model.errors import SchedulerError
+from ...model.logs import log
+from ..task import Task
 from .threads import Pool, PoolExecutor
 
 _WATCH = "antelope-watch"

@@ -1,0 +1,1 @@
+"""Taking tasks from Redis, and keeping their leases."""

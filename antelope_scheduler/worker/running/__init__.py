@@ -1,0 +1,1 @@
+"""Giving claimed tasks a slot, and calling their handlers."""
