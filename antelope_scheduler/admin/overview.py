@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import islice
 
 from ..model import wire
-from ..model.clock import monotonic, now_ms
+from ..model.clock import LEAST_DATE_MS, monotonic, now_ms
 from ..model.limits import Limit
 from ..model.wire import PARKING
 from ..schedules.views import cursors_ahead
@@ -47,7 +47,9 @@ class LimitUse:
 class Overview:
     stats: Stats
     behind: float | None  # `oldest_due_age` without the tasks that were added as due at 0
+    undated: int  # the tasks that were added so, of which nobody can tell how long they have waited
     workers: list[WorkerRecord]
+    filling_workers: dict[str, int]  # what runs, by handler, if due tasks wait for a slot
     by_handler: dict[str, int]  # the waiting tasks, most first
     due_by_handler: dict[str, int]
     sampled: bool  # whether those two are estimates
@@ -80,7 +82,9 @@ def gather(store: Store) -> Overview:
     return Overview(
         stats,
         None if first_dated is None else (now - first_dated) / 1000,
+        max(0, store.views.histogram([-math.inf, LEAST_DATE_MS])[0] - stats.node_parked),
         workers,
+        _filling_workers(store.views, workers, due.keys() - stats.paused_handlers),
         by_handler,
         due,
         sampled,
@@ -112,6 +116,16 @@ def _count(store: Store, total: int) -> tuple[dict[str, int], bool]:
         NO_HANDLER if name is None else wire.to_text(name): round(count * scale)
         for name, count in names.most_common()
     }, sampled
+
+
+def _filling_workers(views: Views, workers: list[WorkerRecord], due: set[str]) -> dict[str, int]:
+    """What the workers are running that are all full, and that alone could take some due task."""
+    full = [each for each in workers if each.concurrency and each.running >= each.concurrency]
+    stuck = due.difference(*(each.handlers for each in workers if each not in full))
+    ids = {each.id for each in full if each.handlers & stuck}
+    running = (each.member for each in views.running() if each.worker in ids) if ids else ()
+    names = Counter(wire.split(member[:_LONGEST_NAME])[1] or b"" for member in running)
+    return {wire.to_text(name): count for name, count in names.most_common()}
 
 
 def _limits(

@@ -108,6 +108,9 @@ def _held_back(overview: Overview) -> Iterator[tuple[str, str]]:
             "unhandled_later",
             f"Tasks are waiting that no running Python worker handles: {names}.",
         )
+    filling = (f"{name} ({count:,})" for name, count in overview.filling_workers.items())
+    if names := text.names(filling, _MOST_ROWS):
+        yield "workers_full", f"Due tasks wait for a slot, as the workers are full with: {names}."
     if count := overview.suspects:
         yield "suspects", f"Waiting to run alone, after three crashes: {text.tasks(count)}."
 
