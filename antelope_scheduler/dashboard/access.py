@@ -2,7 +2,7 @@
 
 import hmac
 from collections.abc import Callable
-from urllib.parse import urlencode
+from urllib.parse import parse_qsl, unquote, urlencode
 
 from flask import Flask, Request, Response, abort, g, redirect, request
 
@@ -12,6 +12,10 @@ from ..model.errors import InvalidType
 Authorize = Callable[[Request], str | None]
 ReadOnly = bool | Callable[[Request], bool]
 
+_NO_TOKEN = (
+    "Open the link, with its token, that the dashboard command printed. "
+    "If the token has a #, write that as %23."
+)
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -73,15 +77,19 @@ def by_token(token: str) -> Authorize:
     def authorize(request: Request) -> str:
         # All the ports of a host share their cookies, and each may serve another queue.
         cookie = f"antelope_token_{request.environ['SERVER_PORT']}"
-        if is_right(request.args.get("token", "")):
-            others = urlencode([pair for pair in request.args.items() if pair[0] != "token"])
+        # The printed link ends in the token as it is, whose + or & would mean something else here.
+        start, _, as_typed = request.query_string.decode(errors="replace").partition("token=")
+        is_as_typed = is_right(as_typed) or is_right(unquote(as_typed))
+        if is_as_typed or is_right(request.args.get("token", "")):
+            pairs = parse_qsl(start) if is_as_typed else request.args.items()
+            others = urlencode([pair for pair in pairs if pair[0] != "token"])
             screen = request.path.rpartition("/")[2]
             response = redirect(f"./{screen}?{others}".removesuffix("?"), 303)
             # With no path, the cookie is for the prefix under which the browser sees us.
             response.set_cookie(cookie, token, path=None, httponly=True, samesite="Lax")
             abort(response)
         if not is_right(request.cookies.get(cookie, "")):
-            abort(_refusal("Open the link, with its token, that the dashboard command printed."))
+            abort(_refusal(_NO_TOKEN))
         return f"dashboard on {this_process()}"
 
     return authorize

@@ -4,6 +4,7 @@ import redis
 from flask import Flask, g, render_template, request
 from flask.typing import ResponseReturnValue
 from jinja2 import StrictUndefined
+from werkzeug.exceptions import HTTPException
 
 from ..api.scheduler import Scheduler, default_scheduler
 from ..model.errors import InvalidType, InvalidValue, SchedulerError
@@ -49,7 +50,16 @@ def create_app(
     app.register_error_handler(SchedulerError, _refused)
     app.register_error_handler(redis.RedisError, _redis_trouble)
     app.register_error_handler(redis.exceptions.RedisClusterException, _redis_trouble)
+    for status in (400, 404, 405):
+        app.register_error_handler(status, _no_such_screen)
     return app
+
+
+def _no_such_screen(error: HTTPException) -> ResponseReturnValue:
+    if "may_change" not in g:  # `authorize` has refused the request in this way.
+        return error
+    message = "The address may be mistyped or cut short, or what it showed has gone."
+    return _problem("There is nothing at this address", message, error.code or 404)
 
 
 def _bad_input(error: Exception) -> ResponseReturnValue:

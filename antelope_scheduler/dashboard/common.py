@@ -3,7 +3,7 @@
 from typing import Any
 from urllib.parse import urlencode
 
-from flask import g, redirect
+from flask import g, redirect, request
 from werkzeug import Response
 
 from ..admin import changes
@@ -31,7 +31,8 @@ def remove(wanted: Filter) -> changes.Removed:
 def link(screen: str, /, **arguments: Any) -> str:
     """All screens lie side by side, so a relative URL is right behind any proxy or prefix."""
     given = {name: value for name, value in arguments.items() if value is not None}
-    return f"./{screen}?{urlencode(given, errors='surrogateescape')}".removesuffix("?")
+    top = "../" * (request.path.count("/") - 1) or "./"  # An unknown address may lie deeper.
+    return f"{top}{screen}?{urlencode(given, errors='surrogateescape')}".removesuffix("?")
 
 
 def report(outcome: str, screen: str, /, **arguments: Any) -> Response:

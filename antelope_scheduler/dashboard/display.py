@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from flask import Blueprint, Response
+from flask import Blueprint, Response, request
 from markupsafe import Markup
 
 from ..model import error_text
@@ -16,6 +16,7 @@ blueprint.add_app_template_filter(error_text.one_line)
 
 # Bytes that are not UTF-8, control characters, and the marks that turn the direction of text.
 _UNSHOWABLE = re.compile("[\ud800-\udfff\x00-\x08\x0b-\x1f\x7f\u202a-\u202e\u2066-\u2069]")
+_OF_A_NOTICE = ("outcome", "count", "about", "result")
 
 
 def encodable(value: Any) -> Any:
@@ -29,6 +30,15 @@ def _escape(found: re.Match[str]) -> str:
     code = ord(found[0])
     is_a_stored_byte = 0xDC80 <= code <= 0xDCFF  # See `wire.to_text`.
     return f"\\x{code - 0xDC00:02x}" if is_a_stored_byte else ascii(found[0])[1:-1]
+
+
+@blueprint.app_template_global()
+def here() -> str:
+    """A link to this screen, without the notice of a change."""
+    if request.method != "GET" or request.routing_exception:
+        return link("")
+    arguments = {name: value for name, value in request.args.items() if name not in _OF_A_NOTICE}
+    return link(request.path[1:], **arguments)
 
 
 def whole_text(text: str) -> Response:

@@ -5,7 +5,7 @@ from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
 from flask import Blueprint, redirect, render_template, request
-from werkzeug import Response
+from flask.typing import ResponseReturnValue
 
 from ..model.errors import InvalidValue
 from .display import span
@@ -27,10 +27,16 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-def zone_named(name: str) -> ZoneInfo:
-    if name not in _zone_names():
-        raise InvalidValue(f"The time zone {name!r} is unknown; use a name such as Europe/Paris")
-    return ZoneInfo(name)
+def zone_named(text: str) -> ZoneInfo:
+    """By its name or its city, in capitals or not."""
+    typed = "_".join(text.lower().split())
+    names = [name for name in _zone_names() if name.lower() == typed]
+    names = names or sorted(name for name in _zone_names() if name.lower().endswith(f"/{typed}"))
+    if not names:
+        raise InvalidValue(f"The time zone {text!r} is unknown; use a name such as Europe/Paris")
+    if len({now().astimezone(ZoneInfo(name)).utcoffset() for name in names}) > 1:
+        raise InvalidValue(f"{text!r} could be {' or '.join(names)}; choose one")
+    return ZoneInfo(names[0])
 
 
 def read(field: str) -> datetime | None:
@@ -71,6 +77,13 @@ def local(moment: datetime, zone: tzinfo | None = None) -> str:
 
 
 @blueprint.app_template_filter()
+def clock(moment: datetime) -> str:
+    """Without the date, if that is today's."""
+    there = _in_zone(moment)
+    return f"{there:%H:%M:%S}" if there.date() == _in_zone(now()).date() else local(moment)
+
+
+@blueprint.app_template_filter()
 def for_input(moment: datetime | None) -> str:
     return _in_zone(moment).replace(tzinfo=None).isoformat(timespec="seconds") if moment else ""
 
@@ -84,13 +97,16 @@ def from_now(moment: datetime) -> str:
 
 
 @blueprint.get("/zone")
-def zones() -> str:
-    return render_template("zone.html", names=sorted(_zone_names()))
+def zones(problem: str = "") -> str:
+    return render_template("zone.html", names=sorted(_zone_names()), problem=problem)
 
 
 @blueprint.post("/zone")
-def choose_zone() -> Response:
-    zone, back = zone_named(request.form["zone"]), request.args.get("back", "")
+def choose_zone() -> ResponseReturnValue:
+    try:
+        zone, back = zone_named(request.form["zone"]), request.args.get("back", "")
+    except InvalidValue as error:
+        return zones(str(error)), 400
     response = redirect(back if back.startswith("./") and back.isprintable() else "./", 303)
     response.set_cookie(_COOKIE, zone.key, timedelta(days=365), path=None, samesite="Lax")
     return response

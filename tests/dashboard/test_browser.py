@@ -136,7 +136,7 @@ def test_it_works_behind_a_prefix(queue, browse, mount, host):
     page = browse("search?token=right", open_app(queue, authorize=by_token("right")), mount, host)
     assert page.url.endswith("/ops/queue/search")
     assert {cookie["path"] for cookie in page.context.cookies()} == {"/ops/queue"}
-    expect(page.locator("main")).to_have_css("display", "grid")
+    expect(page.locator("main")).to_have_css("display", "flex")
     page.get_by_role("link", name=CUSTOMER).click()
     answer(page, "Cancel", "Cancel this task")
     says(page, "Cancelled.")
@@ -188,7 +188,7 @@ def test_the_page_outlasts_an_outage(make, own, browse):
     page = browse(app=open_app(make(own.url)))
     own.kill()
     page.clock.run_for(6000)
-    says(page, "Cannot reach Redis. These figures are old.")
+    says(page, "Cannot reach Redis. Trying again. This is how it stood at")
     page.goto("failures")
     says(page, "Cannot reach Redis")
     own.start()
@@ -257,7 +257,7 @@ def test_a_task_is_moved_and_run_in_a_zone_that_can_be_changed(queue, browse):
     says(page, '"plan": "pro"')
     expect(page.locator(".facts")).to_contain_text("1 Jan 2100, 01:00:00")
     page.get_by_text("Times in Europe/Berlin").click()
-    page.get_by_label("Show times in").select_option("Asia/Tokyo")
+    page.get_by_label("Show times in").fill("tokyo")
     press(page, "Use this zone")
     expect(page.locator(".facts")).to_contain_text("1 Jan 2100, 09:00:00")
 
