@@ -4,6 +4,9 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 # Without a redis-server on PATH, the `embedded` extra brings a server.
 SERVER = $(if $(shell command -v redis-server),,$(VENV)/.has-embedded)
+# This comes before the environment is made, as one with too old a Python would be used again.
+CHECK_VERSION = import sys; sys.version_info >= (3, 11) or sys.exit("This needs Python 3.11 or \
+newer, and $(PYTHON) is %d.%d. Name another, as in: make demo PYTHON=python3.11" % sys.version_info[:2])
 
 .PHONY: demo demo-dashboard test test-slow lint bench chaos soak
 
@@ -31,7 +34,7 @@ chaos soak: $(VENV)/.has-dev $(SERVER)
 	$(BIN)/python -m benchmarks.$@ $(ARGS)
 
 $(VENV)/.has-library: setup.cfg pyproject.toml
-	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@test -x $(BIN)/pip || { $(PYTHON) -c '$(CHECK_VERSION)' && $(PYTHON) -m venv $(VENV); }
 	$(BIN)/pip install --quiet --editable .
 	@touch $@
 

@@ -15,6 +15,16 @@ def run(*command, **options):
     return subprocess.check_output(command, text=True, **options)
 
 
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_make_refuses_an_old_python_before_it_makes_an_environment(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.version_info = (3, 10, 12)")
+    old, venv = f"PYTHONPATH={tmp_path} {sys.executable}", tmp_path / "venv"
+    command = ["make", "demo", f"PYTHON={old}", f"VENV={venv}"]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert "needs Python 3.11 or newer" in result.stderr and "is 3.10" in result.stderr
+    assert (result.returncode, venv.exists()) == (2, False)
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_it_installs_and_runs_the_example(source, processes):
     if not (shutil.which("git") and (ROOT / ".git").exists()):
