@@ -5,7 +5,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-import redis
 from redis.exceptions import AskError, TryAgainError
 
 from ..model.logs import Notices
@@ -14,6 +13,7 @@ from .admin.plain_walk import PlainWalk
 from .admin.scanning import Scanner
 from .admin.walk import Walk, WalkBroken
 from .connection.link import Link, Meanwhile
+from .connection.private_server import client_for
 from .connection.settings import Settings
 from .connection.subscription import Subscription
 from .failures import Failures
@@ -43,7 +43,7 @@ class Store:
     def __init__(self, settings: Settings, time_limit: float | None = None) -> None:
         self.settings = settings
         self.keys = keys = Keys(settings.key, settings.channel)
-        self._client = settings.client or redis.Redis.from_url(settings.chosen_url())
+        self._client = settings.client or client_for(settings.chosen_url())
         self.link = link = Link(self._client, keys.queue, time_limit)
         self.queue = queue = (Queue if settings.atomic_claim else PlainQueue)(link, keys)
         if time_limit is None:  # A store with a limit is a copy of one without.

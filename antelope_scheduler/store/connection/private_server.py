@@ -1,36 +1,43 @@
 """A private, persistent server with its data in a folder. For Linux and macOS.
 
-Three locked files in the folder say who is there. The system unlocks them when a process ends, so
+Four locked files in the folder say who is there. The system unlocks them when a process ends, so
 nothing has to run at exit, and the server outlasts every drain.
 
-    owner  is locked by the one program that has the folder, and holds its process id.
-    users  is locked, shared, by the owner and by each guest.
-    lock   is locked for as long as a server runs. See server_keeper.py.
+    owner   is locked by the one program that has the folder, and holds its process id.
+    users   is locked, shared, by the owner and by each guest.
+    lock    is locked for as long as a server runs.
+    keeper  is locked by the program that will stop the server. See server_keeper.py.
+
+If the server dies, the first user that fails to connect starts another at the same address.
 """
 
 import os
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 from urllib.parse import quote
 
 import redis
 
 from ...model import forks
 from ...model.errors import SchedulerError
+from ...model.logs import log
 from .settings import Folder
 
 _KEEPER = Path(__file__).with_name("server_keeper.py")
 _LONGEST_SOCKET_PATH = 100
 _PATIENCE = 30  # seconds, for a server to begin to listen, or to stop
 _PAUSE = 0.005
+
+_in_use: set["PrivateServer"] = set()  # by this process
 
 
 class EmbeddedError(SchedulerError):
@@ -60,6 +67,7 @@ class PrivateServer:
                 "elsewhere and give its URL"
             )
         self._folder = Path(folder).expanduser().resolve()
+        self._program = program
         self._is_owner = False
         self._users: int | None = None
         try:
@@ -68,7 +76,8 @@ class PrivateServer:
             self._users = _open(self._folder / "users")
             while not _try_lock(self._users, shared=True):  # The last server is still stopping.
                 time.sleep(_PAUSE)
-            self.url = self._reach(program)
+            self.url = self._reach()
+            _in_use.add(self)
         except BaseException as error:
             self.close()
             if isinstance(error, OSError):
@@ -78,6 +87,7 @@ class PrivateServer:
 
     def close(self) -> None:
         """If nobody else uses the server, this returns once it has stopped."""
+        _in_use.discard(self)
         if self._is_owner:
             self._is_owner = False
             _owned.give_up(self._folder)
@@ -86,10 +96,21 @@ class PrivateServer:
             self._users = None
             deadline = time.monotonic() + _PATIENCE
             with suppress(OSError):  # Someone has deleted the folder.
-                while self._is_running() and not self._is_used() and time.monotonic() < deadline:
+                self._replace_lost_keeper()
+                while self._is_locked("lock") and time.monotonic() < deadline:
+                    if self._is_used():
+                        break
                     time.sleep(_PAUSE)
 
-    def _reach(self, program: str | None) -> str:
+    def restart(self) -> None:
+        """Start the server again, or wait for whoever is doing so."""
+        try:
+            log.warning("The embedded server has stopped, so we start it; %s", self._last_words())
+            self._reach()
+        except (EmbeddedError, OSError) as error:
+            raise redis.ConnectionError(f"cannot start the embedded server: {error}") from None
+
+    def _reach(self) -> str:
         """Start the server unless it runs, and wait until it answers. Returns its URL."""
         has_started, deadline = False, time.monotonic() + _PATIENCE
         while time.monotonic() < deadline:
@@ -97,13 +118,13 @@ class PrivateServer:
                 if _try_lock(lock):
                     if has_started:
                         raise EmbeddedError(f"the server stopped at once; {self._last_words()}")
-                    self._start(program or valkey_program(), lock)
+                    self._start(self._program or valkey_program(), lock)
                     has_started = True
-            socket = (self._folder / "server.sock").resolve()
-            url = f"unix://{quote(str(socket))}"
+            url = _url_of((self._folder / "server.sock").resolve())
             try:
                 with redis.Redis.from_url(url, socket_timeout=_PATIENCE) as client:
                     client.ping()
+                self._replace_lost_keeper()
                 return url
             except redis.BusyLoadingError:  # A large queue may take as long as it needs.
                 deadline = time.monotonic() + _PATIENCE
@@ -116,25 +137,35 @@ class PrivateServer:
         socket = self._folder / "server.sock"
         socket.unlink(missing_ok=True)
         if len(os.fsencode(socket)) > _LONGEST_SOCKET_PATH:
-            # The link lets guests find it. TMPDIR is not asked, as that can be long too.
-            link, socket = socket, Path(tempfile.mkdtemp(dir="/tmp"), socket.name)
-            link.symlink_to(socket)
+            link, socket = socket, _short_folder(self._folder) / socket.name
+            link.symlink_to(socket)  # This lets guests find it.
+        (self._folder / "server.log").unlink(missing_ok=True)
+        with suppress(FileNotFoundError):  # It may have been copied or restored with other modes.
+            (self._folder / "appendonlydir").chmod(0o700)
         options = ["--port", "0", "--unixsocket", str(socket), "--unixsocketperm", "600"]
         options += ["--appendonly", "yes", "--appendfsync", "always", "--save", ""]
-        with (self._folder / "server.log").open("w") as log:
+        self._start_keeper([program, *options], [lock])
+
+    def _replace_lost_keeper(self) -> None:
+        if self._is_locked("lock") and not self._is_locked("keeper"):
+            self._start_keeper([], [])
+
+    def _start_keeper(self, server_command: list[str], locks: list[int]) -> None:
+        with open(self._folder / "server.log", "a", opener=_open) as output:
             subprocess.run(
-                [sys.executable, "-I", "-S", _KEEPER, socket, program, *options],
+                [sys.executable, "-I", "-S", _KEEPER, *server_command],
                 cwd=self._folder,
                 stdin=subprocess.DEVNULL,
-                stdout=log,
+                stdout=output,
                 stderr=subprocess.STDOUT,
-                pass_fds=[lock],
+                pass_fds=locks,
                 start_new_session=True,  # Ctrl-C must not reach it before the drain is over.
+                umask=0o077,  # The folder may be open to others, but the tasks must not be.
             )
 
-    def _is_running(self) -> bool:
-        with _opened(self._folder / "lock") as lock:
-            return not _try_lock(lock)
+    def _is_locked(self, name: str) -> bool:
+        with _opened(self._folder / name) as file:
+            return not _try_lock(file)
 
     def _is_used(self) -> bool:
         """Users share their lock. The keeper, while it stops the server, has it alone."""
@@ -142,8 +173,41 @@ class PrivateServer:
             return not _try_lock(users) and _try_lock(users, shared=True)
 
     def _last_words(self) -> str:
-        log = self._folder / "server.log"
-        return "\n".join([f"{log} ends:", *log.read_text(errors="replace").splitlines()[-3:]])
+        file = self._folder / "server.log"
+        with open(file, errors="replace", opener=_open) as text:
+            return "\n".join([f"{file} ends:", *text.read().splitlines()[-3:]])
+
+
+def client_for(url: str) -> redis.Redis:
+    """If the URL is that of a private server in use here, connecting restarts it when needed."""
+    if any(server.url == url for server in _in_use.copy()):
+        return redis.Redis.from_url(url, connection_class=_RestartingConnection)
+    return redis.Redis.from_url(url)
+
+
+class _RestartingConnection(redis.UnixDomainSocketConnection):
+    def _connect(self) -> Any:
+        with suppress(ConnectionRefusedError, FileNotFoundError):
+            return super()._connect()  # type: ignore[no-untyped-call]
+        for server in _in_use.copy():
+            if server.url == _url_of(self.path):
+                server.restart()
+                break
+        return super()._connect()  # type: ignore[no-untyped-call]
+
+
+def _url_of(socket: Folder) -> str:
+    return f"unix://{quote(os.fspath(socket))}"
+
+
+def _short_folder(folder: Path) -> Path:
+    """A private folder for the socket. Its name is fixed, so the URL outlasts a restart."""
+    digest = sha256(os.fsencode(folder)).hexdigest()[:24]
+    short = Path(f"/tmp/antelope-{os.getuid()}-{digest}")  # TMPDIR can be too long itself.
+    short.mkdir(mode=0o700, exist_ok=True)
+    if short.lstat().st_uid != os.getuid():
+        raise EmbeddedError(f"{short} belongs to another user; remove it, or choose another folder")
+    return short
 
 
 class _Owned:
@@ -203,8 +267,8 @@ def _was_spawned_by(process_id: str) -> bool:
     return parent is not None and str(parent.pid) == process_id
 
 
-def _open(path: Path) -> int:
-    return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
+def _open(path: Folder, flags: int = os.O_RDWR) -> int:
+    return os.open(path, flags | os.O_CREAT, 0o600)
 
 
 @contextmanager
