@@ -10,8 +10,11 @@ from ..model.errors import InvalidValue
 from . import times
 
 _ARGUMENTS = ("q", "handler", "state", "error", "group", "after", "before", "zone", "failed_before")
-_FIELD = r"""[^\W\d][\w-]* ?= ?(?:"[^"]*"|[^\s="]+)"""
+# A phone curls the quotes that are typed on it.
+_QUOTED = r""""[^"]*"|'[^']*'|\u201c[^\u201d]*\u201d|\u2018[^\u2019]*\u2019"""
+_FIELD = rf"""[^\W\d][\w-]* ?= ?(?:{_QUOTED}|[^\s="]+)"""
 _FIELDS = re.compile(rf"{_FIELD}(?:\s+(?:and\s+)?{_FIELD})*", re.IGNORECASE)
+_NEARLY_A_FIELD = re.compile(r"""\{?\s*["']?([^\W\d][\w-]*)["']?\s*(?::|==?)(?!//)([^=]+)""")
 
 
 def arguments() -> dict[str, str]:
@@ -39,5 +42,15 @@ def _search_box(text: str) -> dict[str, Any]:
     """`userId=7` asks for a JSON field. Anything else is text to find, as is that in quotes."""
     if _FIELDS.fullmatch(text):
         return {"where": parse_where(re.findall(_FIELD, text))}
-    quoted = re.fullmatch(r'"([^"]+)"', text)
-    return {"match": quoted[1] if quoted else text or None}
+    is_quoted = len(text) > 2 and re.fullmatch(_QUOTED, text) and not text.startswith("'")
+    return {"match": text[1:-1] if is_quoted else text or None}
+
+
+def as_a_field(text: str) -> str | None:
+    """What was probably meant by a text such as `customer: 7` or `who=Kim Lee`."""
+    found = _NEARLY_A_FIELD.fullmatch(text.strip())
+    if not found or _FIELDS.fullmatch(text.strip()):
+        return None
+    value = found[2].strip(" ,}")
+    spellings = f"{found[1]}={value}", f'{found[1]}="{value}"'
+    return next(filter(_FIELDS.fullmatch, spellings), None)

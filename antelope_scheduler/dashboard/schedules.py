@@ -1,14 +1,17 @@
 """The schedules, what they will fire, and pausing, triggering or removing one."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 from itertools import islice
+from typing import Any
 from zoneinfo import ZoneInfo
 
 from flask import Blueprint, abort, render_template, request
 from werkzeug import Response
 
 from ..admin import search
+from ..admin.ticks import UpcomingTick
 from ..model.clock import now_ms
+from ..model.errors import InvalidValue
 from ..schedules.views import read_all, view
 from . import display, query, times
 from .common import report, scheduler, store
@@ -17,6 +20,7 @@ blueprint = Blueprint("schedules", __name__)
 
 _ROWS = 50
 _TICKS = 100
+_LAST_YEAR = 9000
 
 
 @blueprint.get("/schedules")
@@ -34,17 +38,41 @@ def show() -> str:
 
 @blueprint.get("/ticks")
 def ticks() -> str:
-    start = times.read("after") or times.now()
-    end = times.read("before") or max(start, times.now() + timedelta(days=7))
-    handler_name = request.args.get("handler", "").strip() or None
-    found = list(islice(scheduler().list_ticks(start, end, handler_name), _TICKS + 1))
+    start, skip = times.read("after") or times.now(), request.args.get("skip", 0, type=int)
+    end = times.read("before")
+    if any(moment and not 1970 < moment.year < _LAST_YEAR for moment in (start, end)):
+        raise InvalidValue(f"Ticks are listed from now until {_LAST_YEAR}; choose a time then")
+    end = end or max(start, times.now()) + timedelta(days=7)
+    if end < start:
+        raise InvalidValue('"From" is later than "Before", so nothing fits; swap them')
+    if start <= times.now() or not 0 < skip < 10**9:  # Ticks that have fired are not listed.
+        skip = 0
+    shown, following = _ticks_from(start, end, skip)
     return render_template(
         "ticks.html",
         start=start,
         end=end,
-        ticks=[(tick, ZoneInfo(tick.timezone)) for tick in found[:_TICKS]],
-        following=found[_TICKS] if len(found) > _TICKS else None,
+        ticks=[(tick, ZoneInfo(tick.timezone)) for tick in shown],
+        following=following,
     )
+
+
+def _ticks_from(
+    start: datetime, end: datetime, skip: int
+) -> tuple[list[UpcomingTick], dict[str, Any] | None]:
+    """A page of ticks, and the arguments of the next. A page splits only a moment that fills it."""
+    handler_name = request.args.get("handler", "").strip() or None
+    coming = scheduler().list_ticks(start, end, handler_name)
+    found = [*islice(coming, skip, skip + _TICKS + 1)]
+    if len(found) <= _TICKS:
+        return found, None
+    moment = found.pop().scheduled_at
+    following = {"after": moment.isoformat(), "before": end.isoformat(), "handler": handler_name}
+    if earlier := [tick for tick in found if tick.scheduled_at < moment]:
+        return earlier, following
+    if start < moment:  # The ticks of one moment have the same order only from the same start.
+        return _ticks_from(moment, end, 0)
+    return found, following | {"skip": skip + _TICKS}
 
 
 @blueprint.get("/schedule")

@@ -116,3 +116,31 @@ def test_a_bad_search_is_explained_and_keeps_what_was_typed(see, arguments, caus
     assert screen.status == 400 and cause in screen.text
     values = {field["name"]: field["value"] for field in screen.all("input")}
     assert (values["q"], values["after"]) == ("4711", arguments.get("after", ""))
+
+
+@pytest.mark.parametrize("others", [0, 30])
+def test_every_tick_of_a_crowded_moment_is_reached_once(queue, see, others):
+    start = datetime(2100, 1, 1, tzinfo=UTC)
+    for n in range(230 + others):
+        cron = "0 9 1 1 *" if n < 230 else f"0 {n % 2 * 12} 1 1 *"
+        queue.save_schedule(Schedule(f"plan-{n}", cron, "renew", missed="skip", start_at=start))
+    screens = [see("/ticks", after="2099-12-31")]
+    while more := screens[-1].all("a", "More ticks") or screens[-1].all("a", "Later ticks"):
+        screens.append(screens[-1].follow(more[0]["text"]))
+    found = [link["text"] for screen in screens for link in screen.all("a", "plan-")]
+    assert len(found) == len(set(found)) == 230 + others
+
+
+def test_ticks_with_no_end_are_shown_for_a_week(queue, see):
+    queue.save_schedule(Schedule("plan", "@daily", "renew", missed="skip"))
+    assert len(see("/ticks", after="2100-01-01 12:00").all("a", "plan")) == 7
+
+
+@pytest.mark.parametrize("time", ["9999-12-31T23:59", "9999-12-28", "0001-01-01T00:00"])
+@pytest.mark.parametrize("zone", ["Asia/Tokyo", "America/Lima"])
+def test_a_time_at_the_end_of_the_calendar_breaks_no_screen(queue, see, time, zone):
+    queue.save_schedule(Schedule("plan", "@daily", "renew", missed="skip"))
+    for field in ("after", "before"):
+        assert "choose a time then" in see("/ticks", zone=zone, **{field: time}).text
+        for url in ("/search", "/cancel", "/failures", "/retry"):
+            assert see(url, zone=zone, **{field: time}).status in (200, 400)
