@@ -37,6 +37,7 @@ class PlainLeases(Leases):
         self._endings: deque[tuple[Entry, Outcome]] = deque()  # those that are not stored yet
         self._history: list[HistoryEntry] = []
         self._with_failure: set[bytes] = set()  # running members whose task has a failed record
+        self._data: dict[bytes, bytes] = {}  # of the running members that have any
 
     @cached_property
     def _queue(self) -> PlainQueue:
@@ -143,6 +144,8 @@ class PlainLeases(Leases):
             lease.members.append(member)
             scores.append(actual)
             texts.append(data[at])
+            if data[at]:
+                self._data[member] = data[at]
             if failures[at] is not None:
                 self._with_failure.add(member)
         lease.scores, lease.data = scores, texts
@@ -152,8 +155,8 @@ class PlainLeases(Leases):
     def settle(self, lease: Lease, outcomes: dict[int, Outcome]) -> None:
         for index, outcome in outcomes.items():
             member = lease.members[index]
-            leaves_nothing = not (member.startswith(b"RETRY-") or member in self._with_failure)
-            if not (outcome.kind == "done" and leaves_nothing):
+            has_leftovers = member in self._with_failure or member in self._data
+            if outcome.kind != "done" or has_leftovers or member.startswith(b"RETRY-"):
                 self._endings.append(((float(lease.scores[index]), member), outcome))
 
     def record(self, lease: Lease, entries: Sequence[HistoryEntry]) -> None:
@@ -164,9 +167,12 @@ class PlainLeases(Leases):
             (score, member), outcome = self._endings[0]
             try:
                 self._store_ending(score, member, outcome)
+                if member in self._data:
+                    self._settle_data(member, outcome)
             except OutOfMemoryError as error:  # Insisting would stop the claims that make room.
                 log.error("Redis is full, so a task could not be stored again: %s", error)
             self._with_failure.discard(member)
+            self._data.pop(member, None)
             self._endings.popleft()
         while self._history:
             words = (word for _, at, entry in self._history[:CHUNK] for word in (at, entry))
@@ -192,6 +198,13 @@ class PlainLeases(Leases):
             self._link.call("ZADD", queue, "NX", outcome.at, task)
         if kind in ("retry", "repeat"):
             self._queue.wake()
+
+    def _settle_data(self, member: bytes, outcome: Outcome) -> None:
+        task = wire.first_attempt(member)
+        if outcome.kind == "done":
+            self._queue.drop_unneeded_data([task])
+        else:
+            self._queue.keep_data(task, self._data[member])
 
     def _put_back(self, score: float, member: bytes, kind: str) -> None:
         stored = self._link.call("ZADD", self._keys.queue, "NX", score, member)

@@ -44,22 +44,58 @@ class PlainQueue(Queue):
 
     def _waiting(self, tasks: Sequence[bytes], least: int) -> list[dict[bytes, bytes]]:
         """For each task, its waiting members with their scores. Retries count from `least`."""
+        return self._look(tasks, least)[0]
+
+    def _look(self, tasks: Sequence[bytes], least: int) -> tuple[list[dict[bytes, bytes]], bool]:
+        """The same, and whether any task in the queue has data."""
         keys = self._keys
         members = [
             [task, *(wire.retry_member(n, task) for n in range(least, wire.NODE_RETRIES + 1))]
             for task in tasks
         ]
         looking: list[Command] = [("ZMSCORE", keys.queue, *each) for each in members]
-        *scores, has_index = self._link.pipeline(*looking, ("EXISTS", keys.retry_index))
+        *scores, has_index, has_data = self._link.pipeline(
+            *looking, ("EXISTS", keys.retry_index), ("EXISTS", keys.data)
+        )
         if has_index:
             for task, each, fields in zip(tasks, members, self._indexed(tasks), strict=True):
                 each += (wire.retry_member(int(field.split(b":")[1]), task) for field in fields)
             looking = [("ZMSCORE", keys.queue, *each) for each in members]
             scores = self._link.pipeline(*looking)
-        return [
+        waiting = [
             {member: score for member, score in zip(*pair, strict=True) if score is not None}
             for pair in zip(members, scores, strict=True)
         ]
+        return waiting, bool(has_data)
+
+    def drop_unneeded_data(self, tasks: Sequence[bytes]) -> None:
+        """Delete the data, which a process with Lua may have stored, of tasks that do not exist."""
+        if not (tasks and self.has_data()):
+            return
+        key, texts = self._keys.data, self.read_data(tasks)
+        gone = self._gone([task for task, text in zip(tasks, texts, strict=True) if text])
+        if gone:  # The transaction spares data that an add has stored since.
+            self._link.transact(
+                ("EXISTS", key), lambda _: [("HDEL", key, task) for task in self._gone(gone)]
+            )
+
+    def keep_data(self, task: bytes, text: bytes) -> None:
+        """A task that runs in plain mode seems not to exist, so its data may have been deleted."""
+        key = self._keys.data
+        self._link.transact(("HGET", key, task), lambda now: [("HSET", key, task, now or text)])
+
+    def _gone(self, tasks: list[bytes]) -> list[bytes]:
+        if not tasks:
+            return []
+        # A claim or a settlement may move a task in between, so the other places are read twice.
+        places = self._elsewhere(tasks), self._waiting(tasks, 0), self._elsewhere(tasks)
+        return [task for task, *found in zip(tasks, *places, strict=True) if not any(found)]
+
+    def _elsewhere(self, tasks: Sequence[bytes]) -> list[bool]:
+        """Whether each task is in the failed set, or claimed by a worker with Lua."""
+        sets = self._keys.failures, self._keys.running, *self._keys.bulk
+        replies = self._link.pipeline(*(("ZMSCORE", key, *tasks) for key in sets))
+        return [any(scores) for scores in zip(*replies, strict=True)]
 
     def _indexed(self, tasks: Sequence[bytes]) -> list[list[bytes]]:
         """Each task's entries in the index of high retries."""
@@ -70,7 +106,10 @@ class PlainQueue(Queue):
 
     def _add(self, change: Change) -> Changed:
         least_retry = 0 if change.how == "never" else 1  # See add.lua.
-        waiting = self._waiting([task for _, task in change.tasks], least_retry)
+        tasks = [task for _, task in change.tasks]
+        waiting, has_data = self._look(tasks, least_retry)
+        if has_data:
+            self.drop_unneeded_data([task for task in tasks if task != change.own_task])
         adds: list[Command] = []
         formers: list[bytes] = []
         replaced: list[bytes] = []
@@ -103,13 +142,13 @@ class PlainQueue(Queue):
         removals: list[Command] = [("ZREM", keys.queue, task, *more) for task, more in pairs]
         removed = self._link.pipeline(*removals)
         self.forget_retries([member for members in waiting for member in members])
+        others = [task for task in tasks if task != change.own_task]
         failed: list[int] = []
         if is_everywhere:
-            others = [task for task in tasks if task != change.own_task]
             scores = self._link.call("ZMSCORE", keys.failures, *tasks)
             failed = [at for at, s in enumerate(scores) if s and tasks[at] != change.own_task]
             self.delete_failures(others)
-            self._link.call("HDEL", keys.data, b"", *others)
+        self.drop_unneeded_data(others)
         return Changed([b"" if count else None for count in removed], [], failed)
 
     def _discard(self, members: list[bytes]) -> int:
@@ -155,7 +194,10 @@ class PlainQueue(Queue):
     def remove_members(self, members: Sequence[Entry]) -> int:
         scores = self._link.call("ZMSCORE", self._keys.queue, *(member for _, member in members))
         pairs = zip(members, scores, strict=True)
-        return self._discard([member for (was, member), now in pairs if now and float(now) == was])
+        unmoved = [member for (was, member), now in pairs if now and float(now) == was]
+        removed = self._discard(unmoved)
+        self.drop_unneeded_data([*map(wire.first_attempt, unmoved)])
+        return removed
 
     def rename(
         self, renamings: Sequence[Renaming], *, with_failed: bool, own_walk: bytes = b""
@@ -223,7 +265,9 @@ class PlainQueue(Queue):
             adds = [("ZADD", keys.queue, "NX", dues[task], task) for task in taken if dues]
             return [*adds, *self._deleting_failures(taken)]
 
-        return int(self._link.transact(("ZMSCORE", keys.failures, *tasks), decide)[-1])
+        taken = int(self._link.transact(("ZMSCORE", keys.failures, *tasks), decide)[-1])
+        self.drop_unneeded_data(tasks)
+        return taken
 
     def pause(self, name: bytes | None) -> None:
         if name is None:
