@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 import redis
@@ -251,28 +251,11 @@ def exchange(
 
 
 def write(connection: Connection, commands: Sequence[Command]) -> None:
-    packed = b"".join(map(_pack, commands))
+    packed = b"".join(map(pack_command, commands))  # type: ignore[arg-type]
     pieces = [packed]
     if len(packed) > _PIECE:
         pieces = [packed[at : at + _PIECE] for at in range(0, len(packed), _PIECE)]
     connection.send_packed_command(pieces, check_health=False)
-
-
-def _pack(command: Command) -> bytes:
-    if command[0] != "EVALSHA":
-        return pack_command(command)  # type: ignore[arg-type, no-any-return]
-    # A script's keys are most of its words and seldom change, so their bytes are cached.
-    split = 3 + int(command[2])
-    return b"*%d\r\n%b%b" % (len(command), _packed_head(command[:split]), _words(command[split:]))
-
-
-def _words(words: Command) -> bytes:
-    """The words as the protocol spells them, without the count that begins a command."""
-    packed: bytes = pack_command(words) if words else b""  # type: ignore[arg-type]
-    return packed.partition(b"\n")[2]
-
-
-_packed_head = lru_cache(256)(_words)
 
 
 def checked(replies: list[Any]) -> list[Any]:
