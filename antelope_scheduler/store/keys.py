@@ -38,6 +38,7 @@ class Keys:
         self.start_totals = prefix + b"start-totals"
         self.turns = prefix + b"turns"
         self.data = prefix + b"data"
+        self.tidy_cursor = prefix + b"tidy-cursor"
         self.walks = prefix + b"walks"
         self.moved = prefix + b"moved"
         self.retry_index = prefix + b"retry-index"

@@ -185,6 +185,62 @@ def test_what_nodes_removals_leave_is_tidied_up(leased, db, others):
     assert db.hlen(DATA_KEY) == others
 
 
+def test_a_few_among_many_are_found_in_one_pass(leased, db):
+    leased.declare_handler("job")
+    leased.add_tasks(("job", LATER + n, str(n), {"n": n}) for n in range(8000))
+    db.zremrangebyrank(KEY, 0, 39)
+    for _ in range(8000 // 400 + 1):
+        leased.run_tasks()
+    assert db.hlen(DATA_KEY) == 7960
+
+
+@pytest.mark.slow
+def test_an_idle_worker_takes_a_step_of_that_pass_with_each_poll(leased, db):
+    leased.declare_handler("job")
+    leased.add_tasks(("job", LATER + n, str(n), {"n": n}) for n in range(3000))
+    db.zremrangebyrank(KEY, 0, 39)
+    leased.enable_listener()
+    until(lambda: db.hlen(DATA_KEY) == 2960)  # With a step for each renewal it would take a minute.
+
+
+@pytest.mark.parametrize("end", ["done", "removed", "purged", "node"])
+def test_plain_mode_leaves_no_data_for_the_next_add(leased, make, calls, db, end):
+    plain = make(atomic_claim=False)
+    leased.declare_handler("job")
+    leased.add_task("job", 0, "x", data={"n": 1})
+    plain.set_handler("job", fail if end == "purged" else print, retries=0)
+    if end == "removed":
+        assert plain.remove_tasks("job", state="waiting") == 1
+    elif end == "node":
+        db.zrem(KEY, "job:x")
+    plain.run_tasks()
+    plain.purge_failed()
+    assert db.exists(DATA_KEY) == (end == "node")
+    plain.set_handler("job", lambda _: calls(current_task().data))
+    plain.add_task("job", 0, "x")
+    plain.run_tasks()
+    assert calls == [None]
+
+
+def test_a_retry_in_plain_mode_has_its_data_though_the_task_seemed_gone(leased, make):
+    plain = make(atomic_claim=False)
+    leased.declare_handler("job")
+    leased.add_task("job", 0, "x", data={"n": 1})
+    plain.set_handler("job", lambda info: fail(leased._store.queue.tidy()), wait=600)
+    plain.run_tasks()
+    assert leased.get_task("job", "x").data == {"n": 1}
+
+
+def test_an_add_in_plain_mode_spares_the_data_of_a_claimed_task(leased, make):
+    plain = make(atomic_claim=False)
+    for each in (leased, plain):
+        each.declare_handler("job")
+    leased.add_task("job", 0, "x", data={"n": 1})
+    claim_and_die(leased, "job", 1, lease=600)
+    plain.add_task("job", LATER, "x")
+    assert leased.get_task("job", "x").data == {"n": 1}
+
+
 def nested(depth):
     data = {}
     for _ in range(depth):

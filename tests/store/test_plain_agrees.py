@@ -75,7 +75,7 @@ class Side:
         ]
         stats = self.scheduler.stats()
         return (
-            self.ran,
+            sorted(self.ran, key=repr),  # With Lua, a task that is due twice lets others pass.
             self.db.zrange(self.key, 0, -1, withscores=True),
             sorted(tasks, key=repr),
             self.db.hgetall(f"{{{self.key}}}:data"),

@@ -7,8 +7,11 @@ local function enrol(enrolment)
   call('ZREMRANGEBYSCORE', keys.workers, '-inf', enrolment.now)
   call('ZREM', keys.workers, enrolment.previous)
   call('ZADD', keys.workers, enrolment.lapses_at, enrolment.entry)
-  -- A worker of release 0.2 gives the key an expiry, at which all of ours would vanish from it.
-  if call('PTTL', keys.workers) > 0 then redis.pcall('PERSIST', keys.workers) end
+end
+
+local function is_tidying_due()
+  local step_at = match(call('GET', keys.tidy_cursor) or '', ' (%d+)$')
+  return step_at and tonumber(step_at) <= clock.now()
 end
 
 local function first_score(key)
@@ -30,7 +33,7 @@ function chores.run()
   if args.enrolment then enrol(args.enrolment) end
   return {
     now = clock.now(),
-    is_untidy = args.tidy and require('tidying').run(),
+    is_untidy = (args.tidy or is_tidying_due()) and require('tidying').run(),
     any_expired = call('ZCOUNT', keys.deadlines, '-inf', clock.now()) > 0,
     schedules_due_at = schedules_due_at(),
   }

@@ -8,29 +8,31 @@ function data.set(task, text)
   walks.note(task)
 end
 
-local function drop_those_gone(tasks)
-  local gone = {}
-  for at, place in ipairs(require('whereabouts').of(tasks)) do
-    if not (place.is_live or place.failed_at) then
-      gone[#gone + 1] = tasks[at]
-      walks.note(tasks[at])
+-- Of these tasks, which all have data, some may no longer exist. Deletes theirs, and returns their count.
+function data.drop_those_gone(tasks)
+  local dropped = 0
+  for first = 1, #tasks, 500 do
+    local some, gone = {unpack(tasks, first, math.min(first + 499, #tasks))}, {}
+    for at, place in ipairs(require('whereabouts').of(some)) do
+      if not (place.is_live or place.failed_at) then
+        gone[#gone + 1] = some[at]
+        walks.note(some[at])
+      end
     end
+    if #gone > 0 then dropped = dropped + call('HDEL', keys.data, unpack(gone)) end
   end
-  if #gone > 0 then call('HDEL', keys.data, unpack(gone)) end
-  return #gone
+  if dropped > 0 and not exists(keys.data) then call('DEL', keys.tidy_cursor) end
+  return dropped
 end
 
--- Delete the data of those tasks that no longer exist. Returns how many had any.
+-- Delete the data of those tasks that have any, and no longer exist.
 function data.drop_unneeded(tasks)
-  if not exists(keys.data) then return 0 end
-  local dropped, with_data = 0, {}
-  for at, task in ipairs(tasks) do
+  if not exists(keys.data) then return end
+  local with_data = {}
+  for _, task in ipairs(tasks) do
     if call('HGET', keys.data, task) then with_data[#with_data + 1] = task end
-    if #with_data == 500 or (at == #tasks and #with_data > 0) then
-      dropped, with_data = dropped + drop_those_gone(with_data), {}
-    end
   end
-  return dropped
+  data.drop_those_gone(with_data)
 end
 
 return data

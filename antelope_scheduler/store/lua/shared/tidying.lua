@@ -1,10 +1,12 @@
 -- Forgetting what is kept about tasks that Node, or anyone else, has taken from the queue, and
--- what has lapsed. Each run looks at a sample, so its cost is bounded.
+-- what has lapsed. Each run looks at only a part, so its cost is bounded.
 local clock, data, errors = require('clock'), require('data'), require('errors')
 local limits, walks = require('limits'), require('walks')
 local tidying = {}
 
-local HOUR, DATA_SAMPLE = 3600000, 200
+local HOUR = 3600000
+-- A step of the pass over the data reads about so much. The next is due at an idle worker's next poll.
+local STEP_TASKS, STEP_BYTES, STEP_PAUSE = 400, 2 ^ 21, 900
 
 local function tidy_crash_counts()
   for _, member in ipairs(call('ZRANDMEMBER', keys.suspects, 20) or {}) do
@@ -29,6 +31,32 @@ local function tidy_starts()
   end
 end
 
+local function next_tasks_with_data(cursor)
+  local tasks, bytes, count = {}, 0, 4
+  repeat
+    local reply = call('HSCAN', keys.data, cursor, 'COUNT', count)
+    cursor = reply[1]
+    for i = 1, #reply[2], 2 do
+      tasks[#tasks + 1], bytes = reply[2][i], bytes + #reply[2][i] + #reply[2][i + 1]
+    end
+    count = math.min(4 * count, 100) -- Sizes are known only once read, so the first page is short.
+  until cursor == '0' or #tasks >= STEP_TASKS or bytes >= STEP_BYTES
+  return tasks, cursor
+end
+
+-- A sample would take hours to come upon the last few among many, so all workers share one pass.
+-- While it is under way, `tidy_cursor` has its place and the time of its next step.
+local function tidy_data()
+  local tasks, cursor = next_tasks_with_data(match(call('GET', keys.tidy_cursor) or '0', '^%d+'))
+  local dropped = data.drop_those_gone(tasks)
+  if cursor == '0' then
+    call('DEL', keys.tidy_cursor)
+    return false
+  end
+  call('SET', keys.tidy_cursor, format('%s %.0f', cursor, clock.now() + STEP_PAUSE))
+  return dropped > #tasks / 10
+end
+
 -- Returns whether so much was found that another run is worth it at once.
 function tidying.run()
   tidy_crash_counts()
@@ -38,7 +66,7 @@ function tidying.run()
   if not exists(keys.queue) then call('DEL', keys.turns) end
   if not exists(keys.claims) then call('UNLINK', keys.records) end
   if call('EXISTS', keys.queue, keys.claims, keys.failures, keys.walks) == 0 then call('UNLINK', keys.data) end
-  return data.drop_unneeded(call('HRANDFIELD', keys.data, DATA_SAMPLE) or {}) > DATA_SAMPLE / 10
+  return tidy_data()
 end
 
 return tidying
