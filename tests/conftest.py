@@ -100,8 +100,8 @@ def processes(server, tmp_path):
 
 @pytest.fixture
 def old(processes):
-    """A folder in which a process imports release 0.2.0."""
-    command = "git archive 4fe9892 antelope_scheduler"
+    """A folder in which a process imports the last release, 0.3.0."""
+    command = "git archive 910f49a antelope_scheduler"
     archive = subprocess.run(command, shell=True, cwd=ROOT, capture_output=True)
     if archive.returncode:
         pytest.skip("needs the repository's history")

@@ -16,7 +16,7 @@ _RESUME_WITHIN = 10
 
 @dataclass(frozen=True)
 class Cursor:
-    """Where a schedule has got to, in Unix seconds. Release 0.2.0 fails on any other field."""
+    """Where a schedule has got to, in Unix seconds."""
 
     cron: str
     timezone: str

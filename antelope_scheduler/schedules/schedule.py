@@ -100,7 +100,7 @@ class Schedule:
         if isinstance(cron, timedelta):
             cron = f"@every {clock.seconds('cron', cron, allow_zero=False):.15g}s"
         times = parse_times(cron, zone, self.earliest)
-        # A trailing zone moves to `timezone`, so that a worker of release 0.2.0 can read it there.
+        # A trailing zone moves to `timezone`, so that both spellings are one definition.
         cron, trailing = split_trailing_zone(cron)
         if trailing:
             zone = times.zone.key

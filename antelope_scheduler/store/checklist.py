@@ -2,7 +2,7 @@
 
 There can be thousands, one for each limit and each running twin, so a claim checks only a few.
 Those that may have gone come first: a message has named them, or their rate's time is up. The rest
-fill the list in turn, because a message can be lost, and a worker of release 0.2 sends none.
+fill the list in turn, because a message can be lost.
 """
 
 import heapq

@@ -3,11 +3,10 @@
 Redis Enterprise can hash a key by its last braces, where Redis takes the first. So a name with a
 `}` gets an alias that has no braces, which stands for it in the record's key.
 
-Such schedules have their own index of due times, which workers of release 0.2.0 do not know.
-Those workers cannot read the record, and would put the schedule off or take it for deleted.
+Such schedules have their own index of due times, which is part of the stored format.
 
-A record that 0.2.0 has stored under the plain name stays there, as workers of that release may
-still share it. It moves only if the server refuses to use it together with the queue's other keys.
+Version 2 of the keys had the record under the plain name. It moves from there only if the server
+refuses to use it together with the queue's other keys.
 """
 
 from collections.abc import Iterable

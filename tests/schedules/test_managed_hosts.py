@@ -75,13 +75,13 @@ def test_a_name_with_braces_that_0_2_stored_goes_on(enterprise, web, run, db, fi
     if first == "an edit":
         web.save_schedule(schedule(name=name, payload=1))
     assert run("10:00") + run("11:00") == ["10:00", "10:00", "11:00", "11:00"]
-    # Where it can, it stays in the place that workers of 0.2.0 know.
+    # It moves only where it has to.
     assert db.exists(PREFIX + b"schedule:" + name.encode()) == (not sharded)
     assert web.remove_schedule(name) and web.remove_schedule("neighbour")
     assert db.keys() == []
 
 
-def test_a_name_with_braces_is_kept_from_the_index_that_0_2_reads(web, db):
+def test_a_name_with_braces_has_an_index_of_its_own(web, db):
     web.save_schedule(schedule(name="report/{acme}"))
     assert not db.exists(PREFIX + b"schedules-due")
 
@@ -103,17 +103,8 @@ def test_coming_ticks_are_in_order_with_and_without_braces(web, clock):
     assert [tick.schedule_name for tick in web.list_ticks(at("11:00"), at("12:00"))] == names
 
 
-def test_a_later_save_by_0_2_replaces_ours(web, run, db):
-    web.save_schedule(schedule(name=(name := "report/{acme}")))
-    web.save_schedule(schedule("15 * * * *"))
-    store_as_release_0_2(db, name)
-    assert run("10:00") + run("10:15") == ["10:15"]
-    assert web.remove_schedule(name)
-    assert db.keys() == []
-
-
 @pytest.mark.slow
-def test_workers_of_0_2_beside_ours_neither_double_nor_drop_a_tick(processes, old, leased):
+def test_workers_of_0_3_beside_ours_neither_double_nor_drop_a_tick(processes, old, leased):
     code = """
         s.set_handler("job", note)
         options = {"missed": s.Backfill(99)}
@@ -130,9 +121,7 @@ def test_workers_of_0_2_beside_ours_neither_double_nor_drop_a_tick(processes, ol
     leased.declare_handler("job")
     leased.save_schedule(schedule(EACH_SECOND, name="{ours}"))
     processes.start(code, cwd=old, stderr=subprocess.DEVNULL)
-    # After five seconds, the old worker puts off any due schedule that it sees and cannot read.
-    until(lambda: len(ticks("{theirs}")) >= 8)
-    assert ticks("{ours}") == []
+    until(lambda: ticks("{theirs}") and ticks("{ours}"))
     processes.start(code)
     names = ["{in code}", "{ours}", "{theirs}"]
     until(lambda: len(ticks("{ours}")) >= 7)

@@ -47,28 +47,6 @@ def test_a_rate_holds_though_every_key_with_an_expiry_is_evicted(make, evicting,
     assert [scheduler.run_tasks() for _ in range(3)] == [5, 0, 0]
 
 
-def test_an_expiry_that_an_older_worker_gave_the_starts_is_taken_off(leased, db):
-    keys = leased._store.keys
-    leased.set_handler("mail", lambda info: None, limit=Limit(rate=5, per=3600))
-    for info in "ab":
-        for key in (keys.starts, keys.start_totals):
-            db.expire(key, 60)
-        leased.add_task("mail", 0, info)
-        leased.run_tasks()
-    assert (db.ttl(keys.starts), db.ttl(keys.start_totals)) == (-1, -1)
-
-
-def test_so_it_is_while_the_rate_allows_no_start(leased, db):
-    keys = leased._store.keys
-    leased.set_handler("mail", lambda info: None, limit=Limit(rate=1, per=3600))
-    leased.add_tasks(("mail", 0, info) for info in "ab")
-    assert leased.run_tasks() == 1
-    for key in (keys.starts, keys.start_totals):
-        db.expire(key, 60)
-    assert leased.run_tasks() == 0
-    assert (db.ttl(keys.starts), db.ttl(keys.start_totals)) == (-1, -1)
-
-
 def test_a_handler_set_since_the_snapshot_still_runs_after_a_restart(make, calls):
     with Server() as server:
         scheduler = make(server.url)

@@ -1,4 +1,4 @@
-"""What earlier releases stored opens whole, and workers of 0.2.0 can run beside ours."""
+"""What earlier releases stored opens whole, and workers of 0.3.0 can run beside ours."""
 
 import json
 import subprocess
@@ -94,22 +94,13 @@ def test_a_schedule_that_is_only_a_cursor_is_listed_for_its_handler(leased):
     assert [record.name for record in leased.list_schedules("report")] == ["hourly"]
 
 
-def test_0_2_can_read_a_schedule_whose_cron_ends_in_a_zone(processes, old, leased):
+def test_the_last_release_can_read_a_schedule_whose_cron_ends_in_a_zone(processes, old, leased):
     leased.declare_handler("job")
     leased.save_schedule(saved := Schedule("z", "0 9 * * * asia/tokyo\n", "job", missed="skip"))
     assert leased.get_schedule("z").schedule == saved
     code = "record = s.get_schedule('z'); note((record.error, record.next_tick.hour))"
     assert processes.start(code, cwd=old).wait(PATIENCE) == 0
     assert processes.notes() == ["(None, 0)"]
-
-
-def test_the_list_of_workers_loses_the_expiry_that_0_2_gives_it(leased, db):
-    db.zadd(PREFIX + "workers", {'["old", []]': 9e12})
-    db.expire(PREFIX + "workers", 600)
-    leased.set_handler("job", print)
-    leased.enable_listener()
-    until(lambda: len(leased.list_workers()) == 2)
-    assert db.ttl(PREFIX + "workers") == -1
 
 
 @pytest.mark.slow
@@ -120,7 +111,7 @@ def test_an_old_and_a_new_worker_share_a_queue_through_kills(processes, old, lea
             time.sleep(0.0003)
             if int(info) % 500 == 0 and s.current_task().attempt < 6:
                 raise RuntimeError
-            note(f"{info} {hasattr(s, 'move_task')}")
+            note(f"{info} {os.getcwd().endswith('old')}")
         s.declare_handler("beat")
         s.add_schedule(s.Schedule("beat", "* * * * * *", "beat", missed=s.Backfill(100)))
         s.Worker(lease=1, maintenance_interval=0.1).run()

@@ -45,10 +45,6 @@ end
 
 -- Returns how many starts count towards a rate, and the milliseconds until the first stops counting.
 function limits.starts(name)
-  if call('PTTL', keys.starts) > 0 then -- A worker of release 0.2 has given both keys an expiry.
-    redis.pcall('PERSIST', keys.starts)
-    redis.pcall('PERSIST', keys.start_totals)
-  end
   local expired, count = oldest_starts(name, format('%015.0f!', clock.now()), 500), 0
   for _, entry in ipairs(expired) do
     count = count + match(entry, '%S+$')
