@@ -94,8 +94,8 @@ class PlainQueue(Queue):
     def _elsewhere(self, tasks: Sequence[bytes]) -> list[bool]:
         """Whether each task is in the failed set, or claimed by a worker with Lua."""
         sets = self._keys.failures, self._keys.running, *self._keys.bulk
-        replies = self._link.pipeline(*(("ZMSCORE", key, *tasks) for key in sets))
-        return [any(scores) for scores in zip(*replies, strict=True)]
+        looking: list[Command] = [("ZMSCORE", key, *tasks) for key in sets]
+        return [any(scores) for scores in zip(*self._link.pipeline(*looking), strict=True)]
 
     def _indexed(self, tasks: Sequence[bytes]) -> list[list[bytes]]:
         """Each task's entries in the index of high retries."""
