@@ -1,144 +1,204 @@
 """Arguments as the fields of a JSON object, by way of pydantic. No error here quotes a value."""
 
-import dataclasses
-from collections.abc import Mapping
-from datetime import datetime
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from inspect import Parameter
 from typing import Any, NotRequired
 
-from pydantic import (
-    AliasChoices,
-    AliasPath,
-    BaseModel,
-    ConfigDict,
-    PydanticUserError,
-    TypeAdapter,
-    ValidationError,
-)
+from pydantic import AliasChoices, AliasPath, ConfigDict, PydanticUserError, TypeAdapter
 from pydantic.fields import FieldInfo
-from pydantic_core import to_json
+from pydantic_core import to_json, to_jsonable_python
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes only this one.
 
 from ..model.errors import InvalidType, InvalidValue
+from . import marks
+from .problems import not_kept, not_valid
+from .values import has_factory_field, same_fields
 
 Values = dict[str, Any]
 
-_CONFIG = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-_MOST_PROBLEMS = 5  # in one message
+_AS_STORED = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+_BYTES, _UNSET = marks.BYTES.encode(), marks.UNSET.encode()
 
 
 class Fields:
     """Some of a function's parameters."""
 
-    def __init__(self, parameters: dict[str, Parameter]) -> None:
+    def __init__(self, parameters: dict[str, Parameter], *, is_key: bool = False) -> None:
+        # A key only names a task, and a database driver's own kind of UUID must name it too.
+        self._same = operator.eq if is_key else same_fields
         self._alone = {name: _adapter_for(each) for name, each in parameters.items()}
-        adapter = _adapter(parameters)
+        adapter = _adapter(parameters, _AS_STORED)
         self._validator, self._serializer = adapter.validator, adapter.serializer
+        # A caller's text for a bytes parameter is not base64.
+        self._given_validator = _adapter(parameters, None).validator
         # These are the fields that `read` looks at.
-        self.names = frozenset(parameters).union(*map(_aliases, parameters.values()))
-
-    def read(self, fields: Mapping[str, Any]) -> Values:
-        """Unknown fields are ignored. An argument that has a default may be missing."""
-        try:
-            values: Values = self._validator.validate_json(to_json(fields), by_name=True)
-        except ValidationError as error:
-            raise InvalidValue(_problems(error)) from None
-        except ValueError:
-            raise InvalidValue("some text has a lone surrogate, which UTF-8 cannot hold") from None
-        return values
+        names = {*parameters, *(path[0] for each in parameters.values() for path in _aliases(each))}
+        self.names = frozenset(names | {name + marks.UNSET for name in names})
+        self._old_names = {} if is_key else _old_names(parameters)
+        parts = list(_parts(adapter.core_schema))
+        self._field_names = names.union(*map(_field_names, parts))
+        self._has_factories = any("default_factory" in part for part in parts)
 
     def write(self, given: Values) -> Values:
         """Check the arguments, and that a worker will get them back as they are."""
         try:
-            values = self._validator.validate_python(given, by_name=True)
-        except ValidationError as error:
-            raise InvalidValue(_problems(error)) from None
-        try:
-            fields = self.to_fields(values)
-            back = self.read(fields)
-        except ValueError:
-            raise _not_kept([name for name in values if self._breaks(name, values)]) from None
-        if back != values:
-            changed = [name for name in values if not _same(values[name], back.get(name))]
-            if changed:
-                raise _not_kept(changed)
+            values = self._given_validator.validate_python(given, by_name=True)
+        except Exception as error:
+            raise not_valid(error, self._field_names) from None
+        return self.store(values)
+
+    def store(self, values: Values) -> Values:
+        """The fields for arguments that are valid."""
+        fields = self._kept(values, self.read)
+        if fields is None:
+            lost = [
+                name
+                for name, value in values.items()
+                if self._kept({name: value}, partial(self._read_alone, name)) is None
+            ]
+            raise not_kept(lost or list(values))
         return fields
 
-    def to_fields(self, values: Values) -> Values:
+    def _kept(self, values: Values, read: Callable[[Values], Values]) -> Values | None:
+        """Fields from which these values come back, if possible without their unset fields."""
+        for with_unset in (False, True):
+            try:
+                if self._has_factories and not with_unset and has_factory_field(values):
+                    continue
+                fields = self.to_fields(values, with_unset)
+                if self._same(values, read(fields)):
+                    return fields
+            except Exception:  # The application's serializers may raise anything.
+                continue
+        return None
+
+    def to_fields(self, values: Values, with_unset: bool = False) -> Values:
+        try:
+            fields = self._dump(values, "json", with_unset)
+        except ValueError:
+            fields = {name: self._with_bytes(name, values[name], with_unset) for name in values}
+        for name, old_name in self._old_names.items():
+            if name in fields:
+                fields[old_name] = fields.pop(name)
+        if with_unset:
+            for name, value in values.items():
+                marks.note_unset(fields, self._old_names.get(name, name), value)
+        return fields
+
+    def _dump(self, values: Values, mode: str, with_unset: bool) -> Values:
         fields: Values = self._serializer.to_python(
-            values, mode="json", by_alias=False, round_trip=True, warnings=False
+            values,
+            mode=mode,
+            by_alias=False,
+            exclude_unset=not with_unset,
+            round_trip=True,
+            warnings=False,
         )
         return fields
 
-    def _breaks(self, name: str, values: Values) -> bool:
-        """Whether this is an argument that cannot be written and read."""
-        alone = self._alone[name]
+    def _with_bytes(self, name: str, value: Any, with_unset: bool) -> Any:
+        """A model has its own settings, by which bytes are written as UTF-8 or not at all."""
         try:
-            alone.validate_json(to_json(self.to_fields({name: values[name]})), by_name=True)
+            return self._dump({name: value}, "json", with_unset)[name]
         except ValueError:
-            return True
-        return False
+            plain = self._dump({name: value}, "python", with_unset)[name]
+            return to_jsonable_python(marks.mark_bytes(plain))
+
+    def read(self, fields: Mapping[str, Any]) -> Values:
+        """Unknown fields are ignored. An argument that has a default may be missing."""
+        if self._old_names:
+            stale = [name for name, old_name in self._old_names.items() if old_name in fields]
+            fields = {name: value for name, value in fields.items() if name not in stale}
+        try:
+            text = to_json(fields, inf_nan_mode="null")
+        except ValueError:
+            raise InvalidValue("some text has a lone surrogate, which UTF-8 cannot hold") from None
+        try:
+            if _BYTES in text:
+                each = (self._read_alone(name, fields) for name in self._alone)
+                return {name: value for one in each for name, value in one.items()}
+            values: Values = self._validator.validate_json(text, by_name=True)
+        except Exception as error:
+            raise not_valid(error, self._field_names) from None
+        if _UNSET in text:
+            for name, value in values.items():
+                marks.restore_unset(fields, self._old_names.get(name, name), value)
+        return values
+
+    def _read_alone(self, name: str, fields: Mapping[str, Any]) -> Values:
+        alone, stored_name = self._alone[name], self._old_names.get(name, name)
+        stored = fields.get(stored_name)
+        unmarked = marks.unmark_bytes(stored)
+        if unmarked == stored:
+            values = alone.validate_json(to_json(fields, inf_nan_mode="null"), by_name=True)
+        else:
+            values = alone.validate_python({name: unmarked}, strict=False, by_name=True)
+        marks.restore_unset(fields, stored_name, values.get(name))
+        return dict(values)
 
 
-def _adapter(parameters: dict[str, Parameter]) -> TypeAdapter[Values]:
+def _adapter(parameters: dict[str, Parameter], config: ConfigDict | None) -> TypeAdapter[Values]:
     annotations = {
         name: each.annotation if each.default is Parameter.empty else NotRequired[each.annotation]
         for name, each in parameters.items()
     }
     arguments: Any = TypedDict("Arguments", annotations) | None  # type: ignore[operator]
     # The `| None` is there because pydantic takes no config for a bare TypedDict.
-    return TypeAdapter(arguments, config=_CONFIG)
+    return TypeAdapter(arguments, config=config)
 
 
 def _adapter_for(parameter: Parameter) -> TypeAdapter[Values]:
     try:
-        return _adapter({parameter.name: parameter})
+        adapter = _adapter({parameter.name: parameter}, _AS_STORED)
     except PydanticUserError as error:
         raise InvalidType(
             f"pydantic cannot write and read the type of {parameter.name}; use a dataclass or a "
             "pydantic model, or pass an id and look the object up in the handler"
         ) from error
+    if any(part.get("now_op") == "future" for part in _parts(adapter.core_schema)):
+        raise InvalidType(
+            f"the type of {parameter.name} demands a time in the future, which may have passed "
+            "when the task runs; use datetime or date, and check the time before you add the task"
+        )
+    return adapter
 
 
-def _aliases(parameter: Parameter) -> set[str]:
+def _parts(schema: Any) -> Iterator[dict[str, Any]]:
+    """Every dict in one of pydantic's schemas."""
+    if isinstance(schema, dict):
+        yield schema
+        schema = list(schema.values())
+    if isinstance(schema, list | tuple):
+        for part in schema:
+            yield from _parts(part)
+
+
+def _field_names(part: dict[str, Any]) -> list[str]:
+    if part.get("type") in ("model-fields", "typed-dict"):
+        return list(part["fields"])
+    return [part[key] for key in ("name", "validation_alias") if isinstance(part.get(key), str)]
+
+
+def _aliases(parameter: Parameter) -> list[list[Any]]:
+    """Each is a path, which has only one step unless it leads into an object."""
     alias = FieldInfo.from_annotation(parameter.annotation).validation_alias
     choices = alias.choices if isinstance(alias, AliasChoices) else [alias]
-    return {str(each.path[0]) if isinstance(each, AliasPath) else each for each in choices if each}
+    return [each.path if isinstance(each, AliasPath) else [each] for each in choices if each]
 
 
-def _problems(error: ValidationError) -> str:
-    """Pydantic's own text quotes the input, which would then reach logs and the failed set."""
-    problems = [
-        f"{'.'.join(map(str, each['loc'])) or 'the arguments'}: {each['msg']}"
-        for each in error.errors(include_url=False, include_input=False)[:_MOST_PROBLEMS]
-    ]
-    return "; ".join(problems)
-
-
-def _not_kept(names: list[str]) -> InvalidValue:
-    return InvalidValue(
-        f"{', '.join(names)} would not come back from JSON as given, as happens with secrets, NaN, "
-        "subclasses and values whose type the annotation does not name; annotate the exact type, "
-        "or pass an id and look the value up in the handler"
-    )
-
-
-def _same(given: Any, back: Any) -> bool:
-    """Like `==`, which is too strict for some values that do come back as they were."""
-    if given == back:
-        return True
-    if isinstance(given, datetime) and isinstance(back, datetime):
-        # In the hour that the end of summer time repeats, a time equals none of another zone.
-        return given.isoformat() == back.isoformat()
-    if isinstance(given, list | tuple) and isinstance(back, list | tuple):
-        return len(given) == len(back) and all(map(_same, given, back))
-    if isinstance(given, Mapping) and isinstance(back, Mapping):
-        return given.keys() == back.keys() and all(_same(given[key], back[key]) for key in given)
-    if type(given) is not type(back):
-        return False
-    if isinstance(given, BaseModel):
-        return _same(dict(given), dict(back))
-    if dataclasses.is_dataclass(given):
-        names = [field.name for field in dataclasses.fields(given)]
-        return all(_same(getattr(given, name), getattr(back, name)) for name in names)
-    return hasattr(given, "__dict__") and _same(vars(given), vars(back))
+def _old_names(parameters: dict[str, Parameter]) -> dict[str, str]:
+    """A renamed argument is stored under its first alias, which every release reads."""
+    old_names: dict[str, str] = {}
+    for name, parameter in parameters.items():
+        aliases = [path[0] for path in _aliases(parameter) if len(path) == 1 and path[0] != name]
+        for alias in aliases:
+            if alias in parameters or alias in old_names.values():
+                raise InvalidValue(
+                    f"{name} has the alias {alias!r}, which is also the name of another argument; "
+                    "give that one a name that has not been used before"
+                )
+        if aliases:
+            old_names[name] = aliases[0]
+    return old_names

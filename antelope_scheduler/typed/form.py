@@ -29,7 +29,7 @@ class Form:
         self._key_defaults = {
             name: each.default for name, each in in_key.items() if each.default is not each.empty
         }
-        self._key = Fields(in_key)
+        self._key = Fields(in_key, is_key=True)
         self._rest = Fields({name: each for name, each in parameters.items() if name not in in_key})
         self.key_names = list(in_key)
         self.taken_names = self._key.names | self._rest.names
@@ -119,7 +119,7 @@ class Form:
         if is_tick(info):
             raise InvalidValue("it is a tick, and a schedule needs a plain handler")
         fields = {**(data or {}), **in_info}
-        arguments = self._rest.to_fields(self._rest.read(fields))
+        arguments = self._rest.store(self._rest.read(fields))
         return self.info(self._read_key(fields)), self.unknown_fields(fields) | arguments
 
 

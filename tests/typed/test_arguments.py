@@ -273,7 +273,7 @@ def test_a_key_that_could_name_another_task_is_refused(leased, db, kind, value, 
         (list[Line], [Line(unitPrice=Decimal("1.50"))]),
         (Line, Line(unitPrice=1, at=AMBIGUOUS)),
         (dict[UUID, Meeting], {ID: Meeting(AMBIGUOUS)}),
-        (Sequence[int], (1, 2)),
+        (Sequence[int], [1, 2]),
         (frozenset[Plan], frozenset(Plan)),
         (tuple[int, str] | None, (1, "a")),
         (Any, {"a": [1, None]}),
@@ -283,7 +283,7 @@ def test_an_argument_comes_back_as_it_was(leased, kind, value):
     job, got = taking(leased, kind)
     job.add(0, value)
     leased.run_tasks(raise_errors=True)
-    assert type(got[0]) is (list if kind == Sequence[int] else type(value))
+    assert type(got[0]) is type(value)
     assert job.as_task(0, got[0]) == job.as_task(0, value)
 
 
@@ -300,6 +300,8 @@ def test_an_argument_comes_back_as_it_was(leased, kind, value):
         (Line, Line.model_construct(price=SECRET)),
         (Any, Decimal(1)),
         (Any, object()),
+        (Any, (1, SECRET)),
+        (Sequence[int], (1, 2)),
         (dict, {1: SECRET}),
         (str | date, date(2030, 1, 2)),
         (int, SECRET),

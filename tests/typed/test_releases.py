@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, AliasChoices, Field
 
 import antelope_scheduler as s
 
@@ -91,7 +91,7 @@ def test_an_older_worker_keeps_a_newer_argument_and_leaves_what_it_cannot_read(m
     assert sorted(calls) == [(1, 2, "USD"), (2, "for ever", "EUR")]
 
 
-def test_a_renamed_argument_is_read_under_both_names_and_stored_under_the_new(old, leased, calls):
+def test_a_renamed_argument_is_read_under_both_names_and_stored_under_the_old(old, leased, calls):
     @leased.typed_handler("renew", key="id")
     def renew(id: int, total: Annotated[int, Field(validation_alias="amount")]):
         calls(total)
@@ -100,7 +100,28 @@ def test_a_renamed_argument_is_read_under_both_names_and_stored_under_the_new(ol
     old.add_task("renew", 0, '{"id":1}', data={"amount": 5})
     for _ in range(2):
         leased.run_tasks(raise_errors=True)
-    assert (calls, renew.get(id=1).data) == ([5, 6], {"total": 7})
+    assert (calls, renew.get(id=1).data) == ([5, 6], {"amount": 7})
+
+
+@pytest.mark.parametrize("alias", ["seats", AliasChoices("count", "seats")])
+def test_of_the_two_names_of_an_argument_the_old_one_is_read_first(old, leased, calls, alias):
+    @leased.typed_handler("renew", key="id")
+    def renew(id: int, count: Annotated[int, Field(validation_alias=alias)] = 1):
+        calls(count)
+
+    old.add_task("renew", PAST + 1, '{"id":1}', data={"count": 2})
+    old.add_task("renew", PAST + 2, '{"id":2}', data={"count": 2, "seats": 3})
+    renew.add(PAST + 3, 3, 50)
+    assert [task.data for task in leased.list_tasks(where={"seats": 50})] == [{"seats": 50}]
+    leased.run_tasks(raise_errors=True)
+    assert calls == [2, 3, 50]
+
+
+def test_the_old_name_of_an_argument_cannot_be_used_again(leased):
+    def renew(id: int, count: Annotated[int, Field(validation_alias="seats")], seats: list): ...
+
+    with pytest.raises(s.InvalidValue, match="alias 'seats'"):
+        leased.typed_handler("renew", key="id")(renew)
 
 
 @pytest.mark.parametrize("name", ["renew", "charge"])

@@ -1,0 +1,102 @@
+"""Looking inside an argument: whether it came back as it was, and which models it holds."""
+
+import dataclasses
+from collections import deque
+from collections.abc import Iterator, Mapping
+from datetime import datetime, time
+from enum import Enum
+from functools import cached_property
+from typing import Any
+
+from pydantic import BaseModel
+
+_SCALARS = frozenset({str, int, float, bool, type(None)})
+_SEQUENCES = (list, tuple, deque)
+_SETS = (set, frozenset)
+
+
+def same(given: Any, back: Any) -> bool:
+    """Whether a handler could not tell the two apart. `==` takes 1 for True, and misses more."""
+    kind = type(back)
+    if type(given) is not kind and not _may_arrive_as(given, kind):
+        return False
+    if kind in _SCALARS:
+        return bool(given == back)
+    if isinstance(given, dict):
+        return _same_members(given, back) and all(map(same, given.values(), map(back.get, given)))
+    if isinstance(given, _SEQUENCES):
+        return len(given) == len(back) and all(map(same, given, back))
+    if isinstance(given, _SETS):
+        return _same_members(given, back)
+    if isinstance(given, (datetime, time)):
+        # In the hour that the end of summer time repeats, a time equals none of another zone.
+        return bool(given.isoformat() == back.isoformat())
+    if isinstance(given, BaseModel) and given.model_fields_set != back.model_fields_set:
+        return False
+    if (mine := _attributes(given)) is not None:
+        return same_fields(mine, _attributes(back) or {})
+    return bool(given == back)
+
+
+def same_fields(given: Mapping[str, Any], back: Mapping[str, Any]) -> bool:
+    return given.keys() == back.keys() and all(map(same, given.values(), map(back.get, given)))
+
+
+def _may_arrive_as(given: object, kind: type) -> bool:
+    if not isinstance(given, kind) or isinstance(given, Enum):
+        return False
+    # In a test under a frozen clock, every date is of a subclass that stands for the real class.
+    return kind in (str, dict, list) or type(given).__module__ == "freezegun.api"
+
+
+def _same_members(given: Any, back: Any) -> bool:
+    twins = {member: member for member in back}
+    return len(given) == len(twins) and all(
+        member in twins and same(member, twins[member]) for member in given
+    )
+
+
+def _attributes(value: Any) -> Mapping[str, Any] | None:
+    """All that a model or a dataclass holds, apart from what it has cached."""
+    if isinstance(value, BaseModel):
+        fields = {name: value.__dict__.get(name) for name in value.__pydantic_fields__}
+        return fields | (value.__pydantic_extra__ or {}) | (value.__pydantic_private__ or {})
+    if not dataclasses.is_dataclass(type(value)):
+        return None
+    names = [field.name for field in dataclasses.fields(value)]
+    for name in getattr(value, "__dict__", ()):
+        is_cached = isinstance(getattr(type(value), name, None), cached_property)
+        if not (is_cached or name.startswith("__")):
+            names.append(name)
+    return {name: getattr(value, name, None) for name in names}
+
+
+def models_in(value: Any, path: str = "") -> Iterator[tuple[str, BaseModel]]:
+    """Each model, with a path that leads to it in any process. A set's members share theirs."""
+    if isinstance(value, BaseModel):
+        yield path, value
+    parts: Any
+    if isinstance(value, _SEQUENCES):
+        parts = enumerate(value)
+    elif isinstance(value, dict):
+        parts = enumerate(value.values())
+    elif isinstance(value, _SETS):
+        parts = (("*", member) for member in value)
+    else:
+        parts = (_attributes(value) or {}).items()
+    for step, part in parts:
+        if type(part) not in _SCALARS:
+            yield from models_in(part, f"{path}/{step}")
+
+
+def unset_fields(model: BaseModel) -> list[str]:
+    return [name for name in model.__pydantic_fields__ if name not in model.model_fields_set]
+
+
+def has_factory_field(arguments: dict[str, Any]) -> bool:
+    """Whether a factory has filled in a field, which it might fill differently in the worker."""
+    return any(
+        model.__pydantic_fields__[name].default_factory not in (None, list, dict, set)
+        for _, model in models_in(arguments)
+        for name in unset_fields(model)
+    )
