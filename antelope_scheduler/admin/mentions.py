@@ -43,6 +43,6 @@ class Mentions:
 
 
 def _type_of(line: bytes) -> bytes:
-    kind = error_text.Raised("", wire.to_text(line)).type
+    kind = error_text.type_in(wire.to_text(line))
     indent = line[: len(line) - len(line.lstrip())]
     return b"%b: %b" % (kind.encode(), _GONE) if kind else indent + _GONE

@@ -3,8 +3,9 @@
 import math
 from typing import NamedTuple
 
-from ..model import error_text, wire
+from ..model import wire
 from ..model.clock import monotonic
+from ..model.error_text import ErrorText
 from ..model.logs import log
 from ..model.wire import Entry
 from . import tracebacks
@@ -13,7 +14,6 @@ from .keys import Keys
 from .queue import CHUNK, Failure, Queue
 
 _LOG_TRIMS_EVERY = 60
-_MOST_SHAPES = 1000
 
 
 class Kind(NamedTuple):
@@ -31,12 +31,22 @@ class Failures:
         self._queue = queue
         self._most = most
         self._trim_logged_at = -math.inf
-        # The type and place for each shape of traceback. Threads only add to it, or replace it.
-        self._shapes: dict[bytes, tuple[str | None, str | None]] = {}
 
-    def errors(self, fields: list[bytes]) -> list[tuple[int, str] | None]:
+    def errors(self, fields: list[bytes]) -> list[tuple[int, ErrorText] | None]:
         """The attempts and the error that are kept under each field, for failures and retries."""
-        return self._unpacked(self._stored(fields))
+        stored = self._link.call("HMGET", self._keys.errors, *fields) if fields else []
+        digests = [*{tracebacks.shared_digest(each) for each in stored if each}]
+        texts = self._link.call("HMGET", self._keys.tracebacks, *digests) if digests else []
+        shared = dict(zip(digests, map(tracebacks.split_shared, texts), strict=True))
+        return [
+            tracebacks.unpack(each, shared[tracebacks.shared_digest(each)]) if each else None
+            for each in stored
+        ]
+
+    def errors_of(self, page: list[Entry]) -> list[ErrorText]:
+        """For entries of the failed set. Where none is kept, the error is empty."""
+        kept = self.errors([wire.digest(task) for _, task in page])
+        return [each[1] if each else ErrorText() for each in kept]
 
     def get(self, task: bytes) -> Failure | None:
         score = self._link.call("ZSCORE", self._keys.failures, task)
@@ -53,17 +63,8 @@ class Failures:
         return [Failure(at, task, *(error or (0, ""))) for (at, task), error in pairs]
 
     def kinds(self, page: list[Entry]) -> list[Kind]:
-        """Failures come in floods, so a traceback is read only if its shape has not been seen."""
-        stored = self._stored([wire.digest(task) for _, task in page])
-        shapes = [tracebacks.shape(each) if each else b"" for each in stored]
-        known = self._shapes if len(self._shapes) < _MOST_SHAPES else {}
-        unseen = {s: each for s, each in zip(shapes, stored, strict=True) if s not in known}
-        for shape, error in zip(unseen, self._unpacked([*unseen.values()]), strict=True):
-            raised = error_text.parse(error[1] if error else "")
-            known[shape] = raised.type, raised.place
-        self._shapes = known
-        pairs = zip(page, shapes, strict=True)
-        return [Kind(task.partition(b":")[0], *known[shape]) for (_, task), shape in pairs]
+        pairs = zip(page, self.errors_of(page), strict=True)
+        return [Kind(task.partition(b":")[0], each.type, each.place) for (_, task), each in pairs]
 
     def trim(self) -> None:
         """Keep to `max_failed`, if it is set."""
@@ -79,15 +80,3 @@ class Failures:
                     "The failed set is at max_failed (%d), so its oldest entries are being trimmed",
                     self._most,
                 )
-
-    def _stored(self, fields: list[bytes]) -> list[bytes | None]:
-        return self._link.call("HMGET", self._keys.errors, *fields) if fields else []
-
-    def _unpacked(self, stored: list[bytes | None]) -> list[tuple[int, str] | None]:
-        digests = [*{tracebacks.shared_digest(each) for each in stored if each}]
-        texts = self._link.call("HMGET", self._keys.tracebacks, *digests) if digests else []
-        shared = dict(zip(digests, texts, strict=True))
-        return [
-            tracebacks.unpack(each, shared[tracebacks.shared_digest(each)]) if each else None
-            for each in stored
-        ]

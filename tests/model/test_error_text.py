@@ -1,8 +1,10 @@
-import traceback
+import random
 
 import pytest
 
+from antelope_scheduler.model import error_text
 from antelope_scheduler.model.error_text import one_line, parse, shortened
+from antelope_scheduler.store import tracebacks
 
 
 def throw(error, depth=0):
@@ -17,7 +19,7 @@ def printed(error, *, cause=None, context=None, note=None, depth=0):
     error.__suppress_context__ = False
     if note:
         error.add_note(note)
-    return "".join(traceback.format_exception(caught(error, depth)))
+    return error_text.caught(caught(error, depth))
 
 
 def caught(error, depth=0):
@@ -66,14 +68,54 @@ BURIED = {
 }
 
 
-@pytest.mark.parametrize("case", CASES | BURIED)
-def test_the_one_line_is_the_last_exceptions_type_and_first_line(case):
-    text, line = (CASES | BURIED)[case]
-    short = shortened(text, 8192)
+CHILD = printed(OSError("b"), cause=caught(KeyError("a")))
+# Nobody could tell from the text alone which exception these are.
+MISLEADING = {
+    "quoted chain": (printed(OSError("child:\n" + CHILD)), "OSError: child:"),
+    "chain in a note": (printed(ValueError("a"), note=CHILD), "ValueError: a"),
+    "chain in a group": (printed(ExceptionGroup(f"g\n{CHILD}", [KeyError()])), "ExceptionGroup: g"),
+}
+ALL = CASES | BURIED | MISLEADING
+
+
+def facts(error):
+    return error, error.message, error.type, error.place, error.at
+
+
+def stored(error):
+    """What comes back, from a server with Lua and from one without."""
+    detail, shared = tracebacks.pack(3, error)
+    yield tracebacks.unpack(b" " + detail, tracebacks.split_shared(shared))[1]
+    yield tracebacks.unpack(b" " + tracebacks.whole(3, error), [])[1]
+
+
+@pytest.mark.parametrize("case", ALL)
+def test_the_facts_are_those_of_the_last_exception(case):
+    text, line = ALL[case]
+    short = shortened(text)
     assert one_line(text) == one_line(short) == one_line(line) == line
-    assert parse(short).type == line.partition(":")[0]
-    assert parse(short).place == parse(text).place
-    assert len(short) < 8200
+    assert short.type == line.partition(":")[0]
+    assert short.place == f"{__file__}:{throw.__code__.co_firstlineno + 4} in throw"
+    assert len(short) <= 8192
+    assert [*map(facts, stored(short))] == [facts(short)] * 2
+
+
+def test_any_message_is_stored_with_its_facts():
+    rng = random.Random(1)
+    parts = ["\n", "\n\n", " ", "  | ", "a: b", "é", "x" * 300, "[...]", "Traceback ", CHILD]
+    for _ in range(200):
+        error = shortened(printed(OSError("".join(rng.choices(parts, k=rng.randrange(12))))))
+        error.at = rng.choice([None, 1798761600000])
+        assert error.message.startswith("OSError")
+        assert [*map(facts, stored(error))] == [facts(error)] * 2
+
+
+@pytest.mark.parametrize("case", CASES | BURIED)
+def test_an_error_that_was_stored_as_text_alone_gives_the_same_facts(case):
+    text, line = ALL[case]
+    parsed = parse(str(text))
+    assert (parsed, parsed.line, parsed.type) == (text, line, text.type)
+    assert parsed.place == ("f.py:1" if case == "syntax error" else text.place)
 
 
 @pytest.mark.parametrize("case", ["long message", "many frames", "long chain"])
@@ -81,11 +123,6 @@ def test_a_traceback_that_an_earlier_release_cut_gives_the_same_line(case):
     text, line = CASES[case]
     assert len(text) > 8192
     assert one_line(cut_by_release_0_2(text)) == line
-
-
-def test_the_place_is_the_innermost_frame_of_the_last_exception():
-    place = parse(CASES["quoted traceback"][0]).place
-    assert place == f"{__file__}:{throw.__code__.co_firstlineno + 4} in throw"
 
 
 def test_an_error_that_is_no_exception_has_no_type_or_place():

@@ -68,7 +68,7 @@ def test_failures_cost_about_what_the_tasks_did_and_a_full_redis_can_retry_them(
 def test_any_error_is_kept(error):
     detail, shared = tracebacks.pack(3, error)
     expected = error.replace("\0", r"\x00").replace("\udc80", r"\udc80")
-    assert tracebacks.unpack(b" " + detail, shared) == (3, expected)
+    assert tracebacks.unpack(b" " + detail, tracebacks.split_shared(shared)) == (3, expected)
 
 
 def test_a_task_that_fails_for_good_again_has_one_record(make, atomic, db):

@@ -1,11 +1,11 @@
-"""The text of a failure is Python's own, though its frames are formatted only once."""
+"""The text of a failure is Python's own, and its facts are stored beside it."""
 
 import logging
 import traceback
 
 import pytest
 
-from ..support import PAST
+from ..support import PAST, now_ms
 
 
 def plain(info):
@@ -76,6 +76,35 @@ def test_the_stored_and_the_logged_text_are_what_python_prints(leased, caplog, h
     printed = ["".join(traceback.format_exception(*each.exc_info)) for each in caplog.records]
     assert [task.error for task in leased.list_tasks()] == printed
     assert len(printed) == 3
+
+
+def render(info):
+    try:
+        during(info)
+    except KeyError:
+        stderr = traceback.format_exc()
+    raise RuntimeError("render failed:\n" + stderr)
+
+
+def test_a_message_that_quotes_a_traceback_is_not_taken_for_it(make, atomic):
+    scheduler = make(atomic_claim=atomic, history=9)
+    scheduler.set_handler("render", render, retries=0)
+    scheduler.add_task("render", 0, "0")
+    scheduler.run_tasks()
+    [group] = scheduler.group_failures()
+    assert group.error_type == "RuntimeError"
+    assert group.raised_at.endswith(" in render")
+    assert len(list(scheduler.list_tasks(error="render failed"))) == 1
+    assert [each.error for each in scheduler.list_attempts()] == ["RuntimeError: render failed:"]
+
+
+def test_a_retrys_error_says_when_it_failed(scheduler):
+    scheduler.set_handler("render", render, wait=600)
+    scheduler.add_task("render", 0, "0")
+    began = now_ms()
+    scheduler.run_tasks()
+    error = scheduler.get_task("render", "0").error
+    assert (error.type, began - 1 <= error.at <= now_ms() + 1) == ("RuntimeError", True)
 
 
 class Redacting(logging.Formatter):

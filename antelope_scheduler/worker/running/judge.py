@@ -17,9 +17,6 @@ from ...model.waits import evaluate
 from ..lifecycle import Lifecycle
 from ..task import Cancelled, Task
 from .loop import Loop
-from .tracebacks import describe
-
-_LONGEST_TRACEBACK = 8192
 
 
 class Judge:
@@ -60,15 +57,17 @@ class Judge:
         if task._was_cut_short or task._cancelled is Cancelled.LEASE_LOST:
             report(logging.INFO, task, INTERRUPTED, "was cut short; handing back", error)
             return INTERRUPTED
-        text = describe(error)
+        text = error_text.caught(error)
+        kept = error_text.shortened(text)
         if task.is_last_attempt or isinstance(error, Abort):
-            outcome = outcomes.failed(task.attempt, self._failure_time(), _shortened(text))
+            outcome = outcomes.failed(task.attempt, self._failure_time(), kept)
             what = f"{failed}; the task goes to the failed set"
             report(logging.ERROR, task, outcome, what, error, text)
             return outcome
         wait = _wait(task, error)
         due = ms_from_now(wait) - self._clock_excess()
-        outcome = outcomes.retry(task.attempt, due, _shortened(text))
+        kept.at = now_ms() - self._clock_excess()
+        outcome = outcomes.retry(task.attempt, due, kept)
         report(logging.WARNING, task, outcome, f"{failed}; retrying in {wait:g} s", error, text)
         return outcome
 
@@ -99,10 +98,6 @@ def _wait(task: Task, error: BaseException) -> float:
     except Exception:
         log.exception("The wait of handler %r is broken", task.handler_name)
         return DEFAULT_WAIT
-
-
-def _shortened(text: str) -> str:
-    return error_text.shortened(text, _LONGEST_TRACEBACK)
 
 
 def report(
