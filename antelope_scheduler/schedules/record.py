@@ -8,7 +8,7 @@ from typing import Any
 from ..model.errors import InvalidValue
 from ..store.schedules import Stored, Write
 from .definition import Definition
-from .plan import Cursor
+from .plan import Cursor, from_known_fields
 from .schedule import Firing
 
 
@@ -34,11 +34,11 @@ class Record:
     @classmethod
     def decode(cls, stored: bytes | None) -> "Record":
         try:
-            record = cls(**json.loads(stored or b"{}"))
+            record = from_known_fields(cls, json.loads(stored or b"{}"))
             fields: dict[str, Any] = vars(record)
             if not all(isinstance(fields[key], dict | None) for key in ("saved", "code")):
                 raise TypeError("its definition is no JSON object")
-            record.cursor = fields["cursor"] and Cursor(**fields["cursor"])
+            record.cursor = fields["cursor"] and from_known_fields(Cursor, fields["cursor"])
             record.held = fields["held"] and Firing(*fields["held"])
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidValue(

@@ -357,7 +357,6 @@ def test_retries_override_the_handlers(web, worker, run, retries, attempts):
     [
         (b"UTC", b"Mars/Olympus", "is unknown"),
         (b'"cron"', b'"priority":1,"cron"', "priority"),
-        (b'"saved"', b'"novel":1,"saved"', "novel"),
         (b'"saved":{', b'"saved":7,"code":{', "no JSON object"),
         (b"{", b"\xff", "cannot be read"),
     ],
