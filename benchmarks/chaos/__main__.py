@@ -26,6 +26,7 @@ NEVER = (
     "lost",
     "started over 100 ms after removal",
     "beside itself",
+    "second turns",
     "over the limit",
     "shares lost",
     "missed by export",
@@ -116,7 +117,9 @@ class Run:
         application.mend_failures()
         self.drain()
 
-        failed = [task for task in queue.list_tasks() if task.handler_name in ("job", "limited")]
+        failed = [
+            task for task in queue.list_tasks() if task.handler_name in ("job", "limited", "charge")
+        ]
         numbers = {w.number(task.task_info) for task in failed}
         figures = Journal(self.processes.notes(), application, numbers, self.freezes).figures()
         figures["lost"] += chains_lost

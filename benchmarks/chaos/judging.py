@@ -1,6 +1,8 @@
 """What the workers' journal shows."""
 
+import math
 from collections import Counter, defaultdict
+from operator import itemgetter
 
 from . import workload as w
 
@@ -37,12 +39,23 @@ class Journal:
                 _overruns([span for span in renewals if span[2] == n], 1) for n in range(w.CHAINS)
             ),
             "over the limit": _overruns(self._undisturbed("limited"), w.LIMIT),
+            "second turns": self._second_turns(),
+            "duplicate adds": len(self._spans["duplicated"]),
             # A task that is moved after it has run is meant to run again.
             "repeated": sum(runs - 1 for (n, _), runs in self._runs.items() if n % 1000 != w.MOVED),
             "failed for killing workers": sum(n % 10_000 != w.DOOMED for n in self._failed),
             "renewals": len(renewals),
             "longest recovery in seconds": round(max(waits), 1),
         }
+
+    def _second_turns(self):
+        """A duplicate may run only if it came after its task was done, as from a frozen worker."""
+        done_at = {n: began for began, _, n, _ in sorted(self._spans["charged"], reverse=True)}
+        added_at = {
+            n: ended for _, ended, n, _ in sorted(self._spans["duplicated"], key=itemgetter(1))
+        }
+        ran = self._ran.get("second-turn", set()) - self._failed
+        return sum(added_at.get(n, 0) < done_at.get(n, math.inf) for n in ran)
 
     def _is_lost(self, n):
         """Every task was stored before the first fault, so each surviving server had it."""
@@ -53,6 +66,8 @@ class Journal:
             return self._last_run.get(n, 0) < self._application.moved_to[n]
         if kind == w.LIMITED:
             return n not in self._ran.get("limited", ())
+        if kind == w.DUPLICATED:
+            return n not in self._ran.get("charged", ())
         if kind == w.REVOKED:  # It was removed only once it had been seen among the failed.
             return n not in self._application.removed_at
         if kind == w.REDEEMED:

@@ -8,6 +8,7 @@ LIMIT = 2  # the concurrency of the limited handler
 CHAINS = 4  # tasks that renew themselves: the even ones by `repeat`, the odd ones by `add_task`
 BURST, BURST_GAP = 10_000, 1.8  # So many tasks fall due together, so many seconds apart.
 FAR_OFF = 5e12
+DUPLICATES_DUE = 1e12  # An attempt with this due time is one that a duplicate add has booked.
 
 # A task's number modulo 1,000 gives its kind.
 SLOWISH = 1  # takes 20 ms
@@ -18,12 +19,14 @@ LIMITED = 6
 REVOKED = 7  # fails for good, and is then removed
 REDEEMED = 8  # fails for good, and is then added again and succeeds
 UNWANTED = 9  # is far off, and is removed as Node removes
+DUPLICATED = 10  # is added again with `replace=False` while it runs, and then fails once
 # And modulo 10,000:
 DOOMED = 2  # fails for good
 SLOW = (5500, 5501)  # take 300 ms each, and so block both slots in the middle of a large batch
 
 HANDLERS = {CANCELLED: "cancelled", LIMITED: "limited", REVOKED: "flaky", REDEEMED: "flaky"}
-NAMES = ("job", "cancelled", "limited", "flaky", "renew", "swarm")
+HANDLERS[DUPLICATED] = "charge"
+NAMES = ("job", "cancelled", "limited", "flaky", "charge", "renew", "swarm")
 
 
 @dataclass
@@ -66,6 +69,7 @@ def number(info):
 
 WORKER = f"""
     import random
+    from contextvars import Context
     from datetime import timedelta
     from pathlib import Path
 
@@ -109,6 +113,21 @@ WORKER = f"""
         timed("failed" if is_first_run else "redeemed", info, lambda: None)
         if is_first_run:
             raise RuntimeError
+
+    @s.handler("charge", retries=10_000, wait=0.2)
+    def charge(info):
+        def deliver_again_and_fail():  # An empty context is outside the attempt.
+            data = {{"of": info}} if info.endswith("1") else None
+            Context().run(s.add_task, "charge", {DUPLICATES_DUE}, info, replace=False, data=data)
+            time.sleep(0.005)
+            raise RuntimeError
+        task = s.current_task()
+        if task.attempt > 1:
+            timed("charged", info, lambda: None)
+        elif task.due_at.timestamp() * 1000 == {DUPLICATES_DUE}:
+            timed("second-turn", info, lambda: None)
+        else:
+            timed("duplicated", info, deliver_again_and_fail)
 
     @s.handler("renew", retries=10_000, wait=0.2)
     def renew(info):
