@@ -9,6 +9,7 @@ from ..model import clock, forks
 from ..model.clock import Duration
 from ..model.errors import InvalidValue, SchedulerError
 from ..model.handlers import Handler, Registry
+from ..model.outbox import Outbox, open_transaction, refuse_in_transaction
 from ..schedules.control import Control
 from ..schedules.timetable import Timetable
 from ..store import Store
@@ -48,9 +49,15 @@ class Base:
         self._opened: Store | None = None
         self._server: PrivateServer | None = None
         self._override: Callable[[Settings], Settings] = lambda settings: settings  # for tests
+        # A framework keeps its tests off the real queue with these two.
+        self._confine: Callable[[Settings], Settings] = lambda settings: settings
+        self._before_use: Callable[[], None] = lambda: None
         self._registry = Registry()
         self._timetable = Timetable()
-        self._workers = Supervisor(lambda: self._store, self._registry, self._timetable)
+        self._outbox: Outbox | None = None
+        self._workers = Supervisor(
+            lambda: self._store, self._registry, self._timetable, lambda: self._outbox
+        )
         self._schedules = Control(
             self._timetable,
             lambda: self._store,
@@ -87,7 +94,7 @@ class Base:
 
     def _use(self, settings: Settings) -> None:
         forks.notice()
-        settings = self._override(settings)
+        settings = self._confine(self._override(settings))
         for handler in self._registry.snapshot().handlers.values():
             check_limit(handler, settings)
         with self._lock:
@@ -106,6 +113,7 @@ class Base:
     def _store(self) -> Store:
         """Made on first use, so that REDIS_URL may be set after the import."""
         forks.notice()
+        self._before_use()
         if (store := self._opened) is None:
             with self._lock:
                 if (store := self._opened) is None:
@@ -133,13 +141,26 @@ class Base:
         return self._workers
 
     def _apply(self, change: Change, meanwhile: Meanwhile = None) -> list[bool]:
+        if transaction := open_transaction():
+            transaction.write(self, change)
+            return [True] * len(change.tasks)
+        if self._outbox and change.step == "remove":
+            self._outbox.deliver()
         reply = self._applied(change, self._store.apply([change], meanwhile)[0])
         if isinstance(reply, Exception):
             raise reply
         return reply
 
     def _apply_all(self, changes: list[Change]) -> list[list[bool] | Exception]:
+        if self._outbox and any(change.step == "remove" for change in changes):
+            self._outbox.deliver()
         return [*map(self._applied, changes, self._store.apply(changes))]
+
+    def _before_removal(self) -> None:
+        """An add that has committed, but has yet to be delivered, would undo the removal."""
+        refuse_in_transaction("a removal by a filter")
+        if self._outbox:
+            self._outbox.deliver()
 
     def _applied(self, change: Change, changed: Changed | Exception) -> list[bool] | Exception:
         reply = self._workers.note(change, changed)

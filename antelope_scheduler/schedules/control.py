@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from datetime import datetime
+from typing import NamedTuple
 
 from ..model import clock, wire
 from ..model.errors import InvalidType, InvalidValue
@@ -24,6 +25,14 @@ _MAX_TRIGGERS = 100  # that wait for a worker
 _NOTICE_MS = 86_400_000
 
 
+class ScheduleChange(NamedTuple):
+    """What an outbox keeps of a call that saves a schedule or, if it has none, removes one."""
+
+    name: str
+    schedule: Schedule | None
+    by: str | None = None
+
+
 class Control:
     """Saves, changes and reads schedules. `known` raises for a handler name that is unknown."""
 
@@ -40,19 +49,32 @@ class Control:
         self._atomic_claim = atomic_claim
 
     def add(self, schedule: Schedule) -> None:
-        self._timetable.add(self._usable(schedule))
+        self._timetable.add(self.usable(schedule))
 
     def materialize(self, schedule: Schedule, now: datetime | None) -> datetime:
         at = clock.now_ms() if now is None else clock.to_ms("now", now)
         while True:
-            [step] = self._timetable.observe(self._store(), [self._usable(schedule)], at)
+            [step] = self._timetable.observe(self._store(), [self.usable(schedule)], at)
             if step.error:
                 raise step.error
             if step.look > -math.inf:  # Otherwise another observer came first.
                 return clock.to_datetime(step.plan.cursor.next * 1000 if step.plan else step.look)
 
     def save(self, schedule: Schedule) -> None:
-        definition, name = to_save(self._usable(schedule)), schedule.name.encode()
+        self._save(self._store(), self.usable(schedule), b"")
+
+    def remove(self, name: str) -> bool:
+        wire.encode("schedule name", name)
+        return self._remove(self._store(), name, b"")
+
+    def apply(self, store: Store, change: ScheduleChange, token: bytes = b"") -> bool:
+        """Returns whether it changed anything. The schedule must have been checked by `usable`."""
+        if change.schedule:
+            return self._save(store, change.schedule, token)
+        return self._remove(store, change.name, token)
+
+    def _save(self, store: Store, schedule: Schedule, token: bytes) -> bool:
+        definition, name = to_save(schedule), schedule.name.encode()
 
         def change(stored: bytes | None) -> Write | None:
             record, now = record_or_blank(stored), clock.now_ms()
@@ -69,7 +91,7 @@ class Control:
             record.triggers = ()
             return record.write(name, first_look(schedule, record))
 
-        self._store().schedules.edit(name, change)
+        return store.schedules.edit(name, change, token)
 
     def get(self, name: str) -> ScheduleRecord | None:
         found = view(name, self._read(name), self._timetable.schedules.get(name), clock.now_ms())
@@ -136,17 +158,14 @@ class Control:
                     store.queue.wake()
                 return True
 
-    def remove(self, name: str) -> bool:
-        store, exists = self._store(), False
-        has_cursor = bool(self._read(name).cursor)
+    def _remove(self, store: Store, name: str, token: bytes) -> bool:
+        has_cursor = bool(store.schedules.read([name.encode()])[0].cursor)
         was_here = self._timetable.forget(store, name)
 
         def change(stored: bytes | None) -> Write | None:
-            nonlocal exists
             record = record_or_blank(stored)
             damaged = stored is not None and record == Record()
-            exists = bool(record.saved or record.code or has_cursor or damaged)
-            if not exists:
+            if not (record.saved or record.code or has_cursor or damaged):
                 return None
             removal = Write(name.encode(), None, skipped=-record.skipped, removal=True)
             if set(record.holders) <= {self._timetable.holder}:
@@ -157,10 +176,9 @@ class Control:
             notice = Record(restart=_after(now)) if record.saved else Record(removed=True)
             return replace(removal, record=notice.encode(), due=now + _NOTICE_MS)
 
-        store.schedules.edit(name.encode(), change)
-        return exists or was_here
+        return store.schedules.edit(name.encode(), change, token) or was_here
 
-    def _usable(self, schedule: Schedule) -> Schedule:
+    def usable(self, schedule: Schedule) -> Schedule:
         if not isinstance(schedule, Schedule):
             raise InvalidType(f"{schedule!r} is not a Schedule; pass Schedule(name, cron, ...)")
         self._known(schedule.handler_name)

@@ -25,6 +25,7 @@ from .plain.queue import PlainQueue
 from .queue import Change, Changed, Failure, Queue
 from .roster import Roster
 from .schedules import Schedules
+from .tokens import Tokens
 from .views import Views
 from .worker_clock import WorkerClock
 
@@ -53,6 +54,7 @@ class Store:
         self.scanner = Scanner(link, keys, queue)
         self.actions = Actions(link, keys, settings.history)
         self.schedules = Schedules(link, keys, queue)
+        self.tokens = Tokens(keys, queue)
         self.roster = Roster(link, keys)
         self.clock = WorkerClock(queue.server_ms)
         self.foreign = Notices()  # by handler name

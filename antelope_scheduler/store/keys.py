@@ -58,6 +58,7 @@ class Keys:
         self.schedules_moved = prefix + b"schedules-moved"
         self.schedules_wanted = prefix + b"schedules-wanted"
         self.skipped = prefix + b"schedules-skipped"
+        self.tokens = prefix + b"tokens"
         self.clock = prefix + b"clock"
         # Only version 1 of the keys writes these.
         self.old_leases = prefix + b"leases"

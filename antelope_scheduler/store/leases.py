@@ -16,16 +16,17 @@ from .bookmarks import OVERLAP, Plan, Scan
 from .connection.link import Link, Meanwhile
 from .handler_table import handler_table
 from .keys import Keys
-from .outbox import HistoryEntry, Outbox
 from .queue import Failure
 from .scripts import Key, Reply, Script, Scripts, read_reply
 from .signatures import Claim, Enrolment, Heartbeat, News, Recover, Settle
+from .unsent import HistoryEntry, Unsent
 
 _DIED_ALONE = (
     "SchedulerError: its worker died or stalled in each of 4 deliveries, "
     "and the last time nothing else was running in that process\n"
 )
 _MOST_RENEWED = 2500  # leases in one heartbeat, which keeps it within MOST_WORDS
+SLOW_CALL = 0.5  # Redis was away if a call took so many seconds longer than the one before.
 
 # Not `secrets`: its system call would let a slot take the GIL just as the next claim is due out.
 _IDS = random.Random()
@@ -92,7 +93,7 @@ class Claimed:
 class Leases:
     """One worker's dealings with the queue. Used by one thread.
 
-    Outcomes wait in an outbox, and travel with the next claim or flush until one succeeds.
+    Outcomes wait in `Unsent`, and travel with the next claim or flush until one succeeds.
     """
 
     claims_ahead = True  # whether it is safe to claim a task that has no slot yet
@@ -115,16 +116,18 @@ class Leases:
         self._lease_ms = math.ceil(seconds * 1000)
         self._history_size = history_size
         self._note_time = note_time
-        self._outbox = Outbox()
+        self._unsent = Unsent()
         self._enrolment: Enrolment | None = None  # this and the next go with the next message
         self._wants_tidying = False
         self._has_sent_handlers = False
         self._filled_at: float | None = None  # when the last claim got all that it asked for
         self._busy_ms = 0
+        self._call_took = 0.0
         self.set_handlers({})
 
         self.seconds = seconds if self.claims_ahead else math.inf  # that a lease lasts
         self.meanwhile: Meanwhile = None  # called after each request is written, before its reply
+        self.back_at = 0.0  # when Redis last came back; the worker makes it infinite at a failure
         # What the replies have told. The worker takes items out of the lists.
         self.any_expired = False  # of any worker's leases
         self.schedules_due_at = math.inf  # when a schedule next needs a look
@@ -150,26 +153,26 @@ class Leases:
 
     @property
     def unsent(self) -> bool:
-        return bool(self._outbox)
+        return bool(self._unsent)
 
     @property
     def has_results(self) -> bool:
-        return self._outbox.has_results
+        return self._unsent.has_results
 
     @property
     def has_hand_backs(self) -> bool:
-        return self._outbox.has_hand_backs
+        return self._unsent.has_hand_backs
 
     def settle(self, lease: Lease, outcomes: dict[int, Outcome]) -> None:
-        self._outbox.add_outcomes(lease.id, outcomes)
+        self._unsent.add_outcomes(lease.id, outcomes)
 
     def record(self, lease: Lease, entries: Sequence[HistoryEntry]) -> None:
         """Add to the history. Call it before the outcomes of these attempts have been sent."""
-        self._outbox.add_history(lease.id, entries)
+        self._unsent.add_history(lease.id, entries)
 
     def flush(self) -> None:
-        if self._outbox:
-            self._send_after_outbox([])
+        if self._unsent:
+            self._send_after_reports([])
 
     def claim(self, request: Request) -> Claimed:
         if self._filled_at is not None:
@@ -199,12 +202,12 @@ class Leases:
         try:
             reply = self._run(claim)
         except BaseException:
-            self._outbox.add_unseen(request.lease_id)
+            self._unsent.add_unseen(request.lease_id)
             raise
         self._take_news(reply.news)
         self._redis_has_table = reply.refusal != "unknown"
         if reply.refusal == "repeated":
-            self._outbox.add_unseen(request.lease_id)
+            self._unsent.add_unseen(request.lease_id)
         lease = Lease(request.lease_id, **(reply.taken._asdict() if reply.taken else {}))
         self._filled_at = monotonic() if len(lease.members) >= request.most else None
         return Claimed(lease, reply.findings, reply.refusal == "paused", reply.foreign)
@@ -257,14 +260,16 @@ class Leases:
         self._note_time(news.now)
 
     def _run(self, script: Script[Reply]) -> Reply:
-        [reply] = self._send_after_outbox([script])
+        [reply] = self._send_after_reports([script])
         return read_reply(script, reply)
 
-    def _send_after_outbox(self, scripts: list[Script[Any]]) -> list[Any]:
-        """Send the outbox and then `scripts`, in one round trip. Returns the latter's replies."""
+    def _send_after_reports(self, scripts: list[Script[Any]]) -> list[Any]:
+        """Send what is unsent and then `scripts`, in one round trip. Returns their replies."""
         settlements = self._settlements()
         commands = [self._scripts.command(each) for each in (*settlements, *scripts)]
+        sent_at = monotonic()
         replies = self._link.send(commands, self.meanwhile)
+        self._note_answer(sent_at)
         results = [
             read_reply(each, reply) for each, reply in zip(settlements, replies, strict=False)
         ]
@@ -275,13 +280,20 @@ class Leases:
                 self.returned.append(settled.returned)
             elif _hands_back(settlement):  # They went back at a sending whose reply was lost.
                 self.returned.append((-math.inf, math.inf))
-        self._outbox.clear()
+        self._unsent.clear()
         return replies[len(settlements) :]
+
+    def _note_answer(self, sent_at: float) -> None:
+        now = monotonic()
+        is_slow = now - sent_at > SLOW_CALL + min(self._call_took, 1)
+        if is_slow or self._link.trouble_at > sent_at or self.back_at == math.inf:
+            self.back_at = now
+        self._call_took = now - sent_at
 
     def _settlements(self) -> list[Settle]:
         return [
             Settle(self._keys.channel, self._worker, self._history_size, reports)
-            for reports in self._outbox.reports()
+            for reports in self._unsent.reports()
         ]
 
 

@@ -25,6 +25,7 @@ from .signatures import (
     ReadData,
     ReadPage,
     Remove,
+    Removed,
     RemoveMembers,
     Rename,
     Renaming,
@@ -48,7 +49,7 @@ Withdraw = Callable[[bytes], bool]
 class Change(NamedTuple):
     """Tasks to add or to remove. A task here is `handler:info`; a removal ignores the scores."""
 
-    step: str  # "add" or "remove"
+    step: str  # "add" or "remove"; in an outbox, also "move"
     how: str  # `Add.replace` or `Remove.reach`
     tasks: list[Entry]
     own_ticket: bytes = b""  # of the attempt that the caller runs in
@@ -130,15 +131,15 @@ class Queue:
     ) -> list[Changed | Exception]:
         """Make the changes in order, in one round trip. One that fails gives its error."""
         if len(changes) == 1:
-            script = self._script(changes[0])
+            script = self.script_for(changes[0])
             [reply] = self._link.send([self._scripts.command(script)], meanwhile)
             return [self._changed(script, reply)]
         # The server can forget a script at any moment; sent again, it would run out of turn.
-        scripts = [*map(self._script, changes)]
+        scripts = [*map(self.script_for, changes)]
         commands = [with_source(self._scripts.command(script)) for script in scripts]
         return [*map(self._changed, scripts, self._link.send(commands, meanwhile))]
 
-    def _script(self, change: Change) -> Add | Remove:
+    def script_for(self, change: Change) -> Add | Remove:
         scores, tasks = zip(*change.tasks, strict=True)
         if change.step == "remove":
             return Remove(change.how, change.own_ticket, tasks)
@@ -147,9 +148,11 @@ class Queue:
 
     def _changed(self, script: Script[Any], raw_reply: Any) -> Changed | Exception:
         try:
-            reply = read_reply(script, raw_reply)
+            return self.changed(read_reply(script, raw_reply))
         except Exception as error:
             return error
+
+    def changed(self, reply: Added | Removed) -> Changed:
         if not isinstance(reply, Added):
             return Changed(reply.results, reply.claimed, reply.failed)
         if reply.refused_wake_up:

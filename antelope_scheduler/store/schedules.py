@@ -90,15 +90,24 @@ class Schedules:
         )
         return [*dict.fromkeys(saved + aliased)], wanted
 
-    def edit(self, name: bytes, change: Callable[[bytes | None], Write | None]) -> None:
-        """Write `change(record)`, in two round trips. It is called again if the record changes."""
+    def edit(
+        self, name: bytes, change: Callable[[bytes | None], Write | None], token: bytes = b""
+    ) -> bool:
+        """Write `change(record)`, in two round trips. It is called again if the record changes.
+
+        With a `token`, it happens only once; see tokens.py. Returns whether anything was written.
+        """
         place = name if alias_of(name) == name else self.read([name])[0].place
         write: Write | None = None
 
         def decide(record: bytes | None) -> list[Command]:
             nonlocal write
-            write = change(record)
-            return self._commands({place: write}) if write else []
+            is_repeat = token and self._link.call("ZSCORE", self._keys.tokens, token)
+            write = None if is_repeat else change(record)
+            commands = self._commands({place: write}) if write else []
+            if token:
+                commands.append(("ZADD", self._keys.tokens, self._queue.server_ms() or 0, token))
+            return commands
 
         wake_up = ("PUBLISH", self._keys.channel, UPDATE)  # Idle workers do not poll for schedules.
         try:
@@ -108,9 +117,10 @@ class Schedules:
                 # A full Redis still deletes, but not within a transaction.
                 self._link.pipeline(*self._commands({place: write}))
             elif self._mend_slots(error, [name]):
-                self.edit(name, change)
+                return self.edit(name, change, token)
             else:
                 raise
+        return write is not None
 
     def apply(self, moves: Sequence[Move]) -> set[bytes]:
         """Make each move whose schedule is still as it was read. Returns the others' names."""

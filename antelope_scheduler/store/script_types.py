@@ -8,12 +8,15 @@
     X | None       the value, or false
     list[X]        a table by position
     a NamedTuple   a table by name
+    a signature    a table of its arguments by name
 
 Redis carries only flat words to a script, and only nested lists back. For each direction, one
 function here makes the Python side of the conversion and one makes the Lua side.
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import is_dataclass
+from operator import attrgetter
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
@@ -47,7 +50,12 @@ def python_writer(kind: Any) -> Writer | None:
         return _optional_writer(python_writer(inner))
     if item := _item(kind):
         return _list_writer(python_writer(item))
-    return _record_writer([python_writer(each) for each in get_type_hints(kind).values()])
+    kinds = get_type_hints(kind)
+    write = _record_writer([python_writer(each) for each in kinds.values()])
+    if is_dataclass(kind):
+        values_of = attrgetter(*kinds)
+        return lambda signature, words: write(values_of(signature), words)
+    return write
 
 
 def _optional_writer(write: Writer | None) -> Writer:

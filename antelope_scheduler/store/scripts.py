@@ -5,8 +5,10 @@ A Lua file is written as a function's body, and can use three things beyond Redi
 - `args.NAME` is the argument of that name. The file returns its reply as a table by name.
 - `keys.NAME` is the key of that name in keys.py. Each one that it mentions is declared to Redis.
 - `require('NAME')` gives the module lua/shared/NAME.lua, which is sent along with it.
+  `require('../NAME')` runs the whole script lua/NAME.lua, and gives its reply.
 """
 
+import posixpath
 import re
 from collections.abc import Callable
 from functools import cache
@@ -100,9 +102,9 @@ def _modules(body: str) -> str:
     texts: dict[str, str] = {}
     unread = [body]
     while unread:
-        for name in re.findall(r"require\('(\w+)'\)", unread.pop()):
+        for name in re.findall(r"require\('([\w./]+)'\)", unread.pop()):
             if name not in texts:
-                texts[name] = _lua_file(f"shared/{name}")
+                texts[name] = _lua_file(posixpath.normpath(f"shared/{name}"))
                 unread.append(texts[name])
     return "".join(f"if name == '{name}' then\n{text}end\n" for name, text in texts.items())
 

@@ -12,7 +12,7 @@ from ..model.clock import monotonic
 from ..model.limits import START_WITHIN
 from ..model.outcomes import PASSED, UNSTARTED, Outcome
 from ..store.leases import Lease, new_id, split_ticket
-from ..store.outbox import HistoryEntry
+from ..store.unsent import HistoryEntry
 from .lifecycle import Lifecycle
 from .task import Cancelled, Task, Wrapped
 
@@ -66,7 +66,7 @@ class Batch:
         self.claimed_at = monotonic()
         self.lease_ends_at = math.inf  # Each heartbeat that is answered moves this on.
         self.closed = False
-        self.reported = 0  # This many outcomes have been taken for the outbox.
+        self.reported = 0  # This many outcomes have been taken for reports.
         self._recorded = 0  # So have this many entries of the history.
         self._handlers: Mapping[bytes, Wrapped] = {}
         self._passed_over: Container[bytes] = ()

@@ -1,4 +1,4 @@
-"""The batches that a worker has claimed, and when their outcomes go into the store's outbox."""
+"""The batches that a worker has claimed, and when their outcomes are reported."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -77,7 +77,7 @@ class Batches:
         return late
 
     def report(self, batches: Iterable[Batch]) -> bool:
-        """Put their outcomes in the outbox, if it is time to. Returns whether there were any."""
+        """Give their outcomes to `Leases`, if it is time to. Returns whether there were any."""
         ready = [each for each in batches if each.lease.id in self._claimed and _is_ready(each)]
         for batch in ready:
             outcomes = batch.take_outcomes()

@@ -104,7 +104,7 @@ class Dispatcher:
             self.claimer.look_now()
 
     def _talk(self, now: float, stopping: bool) -> None:
-        """Renew, claim, settle, recover. The outbox travels with whichever is sent first."""
+        """Renew, claim, settle, recover. Unsent reports travel with whichever goes first."""
         self.upkeep.renew(now)
         if self.upkeep.take_lost():
             self.claimer.start_over()
@@ -126,6 +126,7 @@ class Dispatcher:
 
     def _back_off(self, error: Exception) -> None:
         self.upkeep.note_outage()
+        self.leases.back_at = math.inf
         if not self.batches and self.mode.ends_on(error):
             self.lifecycle.stop(0)
         else:

@@ -14,9 +14,11 @@ from functools import partial
 from ..model.clock import monotonic
 from ..model.handlers import Observer, Registry
 from ..model.logs import log
+from ..model.outbox import Outbox
 from ..model.outcomes import INTERRUPTED
 from ..schedules.timetable import Timetable
 from ..store import Store
+from ..store.leases import Leases
 from .batches import Batches
 from .claiming.claimer import Claimer
 from .claiming.handlers import Handlers
@@ -37,6 +39,7 @@ from .running.timeouts import Timeouts
 from .services.alerts import Alerts
 from .services.group import AllServices, Services
 from .services.records import Records
+from .services.relay import Relay
 from .task import current_task
 
 _TIDY_UP = 5  # After a drain, ending threads and a last call to Redis may take so many seconds.
@@ -57,6 +60,7 @@ class Runtime:
         mode: Mode,
         observers: Sequence[Observer] = (),
         is_listener: bool = False,
+        outbox: Outbox | None = None,
     ) -> None:
         hostname = re.sub(r"[^\w.-]", "", socket.gethostname(), flags=re.ASCII)
         self.id = f"{hostname}-{os.getpid()}-{secrets.token_hex(4)}"
@@ -72,13 +76,19 @@ class Runtime:
         patience = max(1, options.lease / 3) if store.settings.atomic_claim else math.inf
         self._own_store = store.with_time_limit(patience)
         self.alerts = Alerts(registry, self.loop)
-        self._dispatcher = self._make_dispatcher(registry, observers)
+        leases = self._own_store.leases(self.id, options.concurrency, options.lease)
+        self._relay = None
+        if outbox and store.settings.atomic_claim:
+            self._relay = Relay(store, outbox, leases, self._inbox, options.poll_interval)
+            if not mode.stays:
+                self._relay.note_delivery()
+        self._dispatcher = self._make_dispatcher(registry, leases, observers)
         self._batches = self._dispatcher.batches
         self._timeouts = Timeouts(self._batches)
-        self._services = Services()
+        self._services = Services(self._relay)
         if mode.stays:
             self._services = AllServices(
-                self.id, store, self._own_store, registry, timetable, self._dispatcher
+                self.id, store, self._own_store, registry, timetable, self._dispatcher, self._relay
             )
         self._on_end = on_end
         self._draining = False
@@ -87,9 +97,10 @@ class Runtime:
         self._has_ended = False
         self._thread = threading.Thread(target=self._run, name="antelope-dispatcher", daemon=True)
 
-    def _make_dispatcher(self, registry: Registry, observers: Sequence[Observer]) -> Dispatcher:
+    def _make_dispatcher(
+        self, registry: Registry, leases: Leases, observers: Sequence[Observer]
+    ) -> Dispatcher:
         store, options, mode, lifecycle = self._own_store, self.options, self.mode, self._lifecycle
-        leases = store.leases(self.id, options.concurrency, options.lease)
         pace = Pace(options.concurrency)
         records = Records(self.id, store, leases, self.alerts)
         batches = Batches(leases, pace, [mode.note_outcomes, records.note_outcomes])
@@ -108,7 +119,17 @@ class Runtime:
         observers = [*observers, *records.observers]
         handlers = Handlers(self.store, registry, options, attempts, observers)
         claimer = Claimer(
-            self.id, store, leases, options, mode, handlers, batches, pace, upkeep, slots.on_loop
+            self.id,
+            store,
+            leases,
+            options,
+            mode,
+            handlers,
+            batches,
+            pace,
+            upkeep,
+            slots.on_loop,
+            self._relay,
         )
         return Dispatcher(
             options=options,

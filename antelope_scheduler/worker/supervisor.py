@@ -9,6 +9,8 @@ from typing import Any
 from ..model.clock import now_ms
 from ..model.errors import SchedulerError
 from ..model.handlers import Registry
+from ..model.logs import is_unreachable, log
+from ..model.outbox import Outbox, refuse_in_transaction
 from ..model.outcomes import Outcome
 from ..schedules.timetable import Timetable
 from ..store import Store
@@ -29,11 +31,16 @@ IMPORTING: ContextVar[bool] = ContextVar("antelope_scheduler.importing", default
 
 class Supervisor:
     def __init__(
-        self, store: Callable[[], Store], registry: Registry, timetable: Timetable
+        self,
+        store: Callable[[], Store],
+        registry: Registry,
+        timetable: Timetable,
+        outbox: Callable[[], Outbox | None],
     ) -> None:
         self._store = store
         self._registry = registry
         self._timetable = timetable
+        self._outbox = outbox
         self._running: set[Runtime] = set()  # Each use is one set operation, so needs no lock.
         # This lock guards the two below. It is reentrant, as signal handlers may stop a listener.
         self._listener_lock = threading.RLock()
@@ -105,6 +112,7 @@ class Supervisor:
         options, store = self._check(given), self._store()
         errors: list[BaseException] = []
         killers: list[tuple[Failure, bytes | None]] = []
+        self._deliver_outbox()
         store.recover(killers)
         now = store.clock.now_ms() if in_foreground else now_ms()
         self._timetable.catch_up(store, now)
@@ -189,7 +197,18 @@ class Supervisor:
             self._drop(worker)
         self._listener, self._listener_lock = None, threading.RLock()
 
+    def _deliver_outbox(self) -> None:
+        """On the caller's thread, which in a test is the only one that can see the rows."""
+        try:
+            if outbox := self._outbox():
+                outbox.deliver()
+        except Exception as error:
+            if is_unreachable(error):
+                raise
+            log.error("Delivering the outbox failed; running the tasks anyway: %s", error)
+
     def _check(self, given: Options) -> CheckedOptions:
+        refuse_in_transaction("running tasks")
         if IMPORTING.get():
             raise SchedulerError(
                 'the module runs tasks itself; put that call under `if __name__ == "__main__":`'
@@ -197,7 +216,8 @@ class Supervisor:
         return CheckedOptions(given, self._registry)
 
     def _new(self, store: Store, options: CheckedOptions, host: Host, **more: Any) -> Runtime:
-        return Runtime(store, self._registry, self._timetable, options, host, self._ended, **more)
+        parts = store, self._registry, self._timetable, options, host, self._ended
+        return Runtime(*parts, outbox=self._outbox(), **more)
 
     def _register(self, worker: Runtime) -> None:
         exiting.install_hooks()

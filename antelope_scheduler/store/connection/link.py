@@ -37,7 +37,7 @@ class Link:
         self._pools = kind(client, key, time_limit)
         # One connection is kept out of the pool, because taking it would cost a third of an add.
         self._spare: list[tuple[Pool, Connection]] = []
-        self._trouble_at = 0.0  # when a connection last broke, or reached the wrong server
+        self.trouble_at = 0.0  # when a connection last broke, or reached the wrong server
         self._callers: set[int] = set()  # the threads that are waiting for Redis
         # Every send and transaction calls this first, until it has once succeeded.
         # It may use the link itself, from the same thread.
@@ -50,7 +50,7 @@ class Link:
         """How long a thread has been silent, not counting any wait for Redis."""
         if thread.ident in self._callers:
             return 0
-        return monotonic() - max(since, self._trouble_at)
+        return monotonic() - max(since, self.trouble_at)
 
     def call(self, *command: bytes | str | float) -> Any:
         return checked(self.send([command]))[0]
@@ -202,7 +202,7 @@ class Link:
         return pool, connection
 
     def _reroute(self) -> None:
-        self._trouble_at = monotonic()
+        self.trouble_at = monotonic()
         self.close()
         self._pools.refresh()
 

@@ -18,11 +18,11 @@ from .. import tracebacks
 from ..bookmarks import FRONT, MAIN, OVERLAP, Holding, Position, Scan, Stretch
 from ..connection.link import checked
 from ..leases import Claimed, Lease, Leases, Request
-from ..outbox import HistoryEntry
 from ..paging import entries
 from ..queue import CHUNK, Failure
 from ..roster import enrolling
 from ..scripts import Command
+from ..unsent import HistoryEntry
 from .queue import PlainQueue
 
 

@@ -11,6 +11,7 @@ from ..batches import Batches
 from ..mode import Mode
 from ..options import CheckedOptions
 from ..running.loop_slots import LoopSlots
+from ..services.relay import Relay
 from ..task import current_task
 from .alone import Alone
 from .handlers import Handlers
@@ -18,7 +19,7 @@ from .pace import Pace
 from .upkeep import Upkeep
 
 _MOST_RISKY = 4  # A worker has at most so many tasks that have been in two crashes.
-_ASK_AGAIN = 0.05  # A claim that must wait for a task that runs alone does so in such steps.
+_ASK_AGAIN = 0.05  # A claim that must wait, as for a task that runs alone, does so in such steps.
 
 
 class Claimer:
@@ -36,6 +37,7 @@ class Claimer:
         pace: Pace,
         upkeep: Upkeep,
         loop: LoopSlots,
+        relay: Relay | None,
     ) -> None:
         self._worker_id = worker_id
         self._clock = store.clock
@@ -47,6 +49,7 @@ class Claimer:
         self._pace = pace
         self._upkeep = upkeep
         self._loop = loop
+        self._relay = relay
         self._alone = Alone(store, batches, nested=current_task() is not None)
         self._bookmarks = mode.new_bookmarks()
         self._look_at = 0.0  # This is when to claim next, if nothing is heard before.
@@ -93,6 +96,9 @@ class Claimer:
             return None
         if self._leases.has_hand_backs:  # The claim must not overtake them.
             self._leases.flush()
+        if self._waits_for_outbox():
+            self._look_at = monotonic() + _ASK_AGAIN
+            return None
         batch = None
         if self._handlers.by_name and self._mode.may_claim:
             batch = self._claim(most)
@@ -103,6 +109,13 @@ class Claimer:
             if self._mode.starts_over():
                 self.start_over()
         return batch
+
+    def _waits_for_outbox(self) -> bool:
+        if self._relay is None:
+            return False
+        if self._leases.back_at == math.inf:  # Only a delivery from after the outage will do.
+            self._upkeep.recheck([])
+        return not self._relay.is_clear()
 
     def _wanted(self) -> int:
         idle = self._options.concurrency - self._batches.unfinished()
@@ -143,6 +156,8 @@ class Claimer:
         self._pace.claim_took(took)
         if is_late:  # Its tasks may have been removed while the reply was on its way.
             self._upkeep.recheck([batch])
+        if self._relay and self._leases.back_at > sent_at:
+            batch.forbid_starts_after(0)  # The outbox may have cancellations from that outage.
         return batch
 
     def _has_rate(self, lease: Lease) -> bool:

@@ -2,7 +2,9 @@
 
 import math
 import threading
+import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 
 from redis import ResponseError
 
@@ -18,6 +20,7 @@ from ..inbox import Inbox
 _LONGEST_SLEEP = 60
 _LISTEN = 0.5  # Each read of the subscription waits so long.
 _RETRY_REFUSED = 30
+_ASK_AGAIN = 0.05
 _PAUSE_PER_MESSAGE = 0.0005
 _LONGEST_PAUSE = 0.005
 _SILENCE = 3  # A subscription that is in doubt is tested once it has been silent for so long.
@@ -81,7 +84,7 @@ class Service(ABC):
 
 
 class Subscriber(Service):
-    """FreeSlots messages into wake-ups. It subscribes when it is made, so that it misses none.
+    """Turns messages into wake-ups. It subscribes when it is made, so that it misses none.
 
     A subscription can die in silence, but some services bill each PING. While polls are frequent
     they find the tasks anyway, so it is tested only when a task has been found.
@@ -158,9 +161,10 @@ class Subscriber(Service):
 class Ticker(Service):
     """Queues the ticks of schedules."""
 
-    def __init__(self, store: Store, watch: Watch) -> None:
+    def __init__(self, store: Store, watch: Watch, may_observe: Callable[[], bool]) -> None:
         super().__init__(store, "schedules", "Queuing ticks")
         self._watch = watch
+        self._may_observe = may_observe
         self._due_at = math.inf  # The dispatcher writes this.
 
     def note_due(self, due_at: float) -> None:
@@ -170,6 +174,11 @@ class Ticker(Service):
             self.refresh()
 
     def _step(self) -> float:
+        while not self._may_observe():
+            if self._stopped:
+                return 0
+            self._expected_at = monotonic() + _ASK_AGAIN
+            time.sleep(_ASK_AGAIN)
         return self._watch.observe(self._due_at)
 
     def stalled_for(self) -> float:

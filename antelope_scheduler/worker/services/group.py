@@ -1,4 +1,4 @@
-"""What a worker does beside running tasks. `run_tasks` does none of it."""
+"""What a worker does beside running tasks. `run_tasks` does next to none of it."""
 
 from ...model.handlers import Registry
 from ...schedules.timetable import Timetable
@@ -7,12 +7,14 @@ from ...store import Store
 from ..dispatcher import Dispatcher
 from .background import Service, Subscriber, Ticker
 from .presence import Presence
+from .relay import Relay
 
 
 class Services:
-    """The empty group, which `run_tasks` has."""
+    """The group that `run_tasks` has, which is empty unless there is an outbox."""
 
-    _threads: tuple[Service, ...] = ()
+    def __init__(self, relay: Relay | None) -> None:
+        self._threads: list[Service] = [relay] if relay else []
 
     def start(self) -> None:
         for service in self._threads:
@@ -55,13 +57,16 @@ class AllServices(Services):
         registry: Registry,
         timetable: Timetable,
         dispatcher: Dispatcher,
+        relay: Relay | None,
     ) -> None:
+        super().__init__(relay)
         options, inbox = dispatcher.options, dispatcher.inbox
         self._dispatcher = dispatcher
         self._subscriber = Subscriber(store, inbox, options.poll_interval)
         watch = Watch(timetable, store, own_store.clock, options.maintenance_interval, inbox.look)
-        self._ticker = Ticker(store, watch)
-        self._threads = (self._subscriber, self._ticker)
+        # The outbox may have the removal of a schedule, whose ticks must not be queued.
+        self._ticker = Ticker(store, watch, relay.is_clear if relay else lambda: True)
+        self._threads += (self._subscriber, self._ticker)
         self._presence = Presence(
             worker_id, own_store, dispatcher.leases, dispatcher.upkeep, registry, options
         )

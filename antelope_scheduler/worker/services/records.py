@@ -31,7 +31,7 @@ class Records:
         self.observers: list[Observer] = [self._remember] if store.settings.history else []
 
     def note_outcomes(self, batch: Batch, outcomes: dict[int, Outcome]) -> None:
-        """These have gone into the outbox. An attempt's entry is there before its outcome."""
+        """These are about to be sent. An attempt's entry is there before its outcome."""
         lease = batch.lease
         if entries := batch.take_history():
             self._leases.record(lease, entries[-self._store.settings.history :])
@@ -44,7 +44,7 @@ class Records:
                     self._failures[ticket(lease.id, index)] = failure, data
 
     def follow_up(self) -> None:
-        """Call it when the outbox is empty, so that what has failed is in the failed set."""
+        """Call it when no report is unsent, so that what has failed is in the failed set."""
         while self._leases.dropped_failures:
             self._failures.pop(self._leases.dropped_failures.pop(), None)
         if failures := [*self._failures.values(), *self._leases.killers]:

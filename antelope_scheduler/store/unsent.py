@@ -30,33 +30,33 @@ class _Span(NamedTuple):
 
 
 @dataclass
-class _Unsent:
+class _OfLease:
     spans: list[_Span] = field(default_factory=list)
     history: list[HistoryEntry] = field(default_factory=list)
     is_unseen: bool = False
 
 
-class Outbox:
+class Unsent:
     """Each report stands alone, so Redis may get it twice, or forget it and get the next.
 
     It is cleared once Redis has answered, so a report that Redis forgets is never sent again.
     """
 
     def __init__(self) -> None:
-        self._by_lease: dict[bytes, _Unsent] = {}
+        self._by_lease: dict[bytes, _OfLease] = {}
 
     def __bool__(self) -> bool:
         return bool(self._by_lease)
 
     def add_outcomes(self, lease_id: bytes, outcomes: dict[int, Outcome]) -> None:
-        self._unsent(lease_id).spans += _spans(outcomes)
+        self._of(lease_id).spans += _spans(outcomes)
 
     def add_history(self, lease_id: bytes, entries: Sequence[HistoryEntry]) -> None:
-        self._unsent(lease_id).history += entries
+        self._of(lease_id).history += entries
 
     def add_unseen(self, lease_id: bytes) -> None:
         """The claim may have run, but its reply never came."""
-        self._unsent(lease_id).is_unseen = True
+        self._of(lease_id).is_unseen = True
 
     def clear(self) -> None:
         self._by_lease.clear()
@@ -87,9 +87,9 @@ class Outbox:
         if group:
             yield group
 
-    def _unsent(self, lease_id: bytes) -> _Unsent:
+    def _of(self, lease_id: bytes) -> _OfLease:
         if lease_id not in self._by_lease:
-            self._by_lease[lease_id] = _Unsent()
+            self._by_lease[lease_id] = _OfLease()
         return self._by_lease[lease_id]
 
 
@@ -97,7 +97,7 @@ def _words(report: Report) -> int:
     return _WORDS_PER_REPORT + _WORDS_PER_ENDING * len(report.outcomes) + len(report.history)
 
 
-def _reports(lease_id: bytes, unsent: _Unsent) -> Iterator[Report]:
+def _reports(lease_id: bytes, unsent: _OfLease) -> Iterator[Report]:
     # The history comes first, as settling a task deletes the note that `forget` may have left.
     for start in range(0, len(unsent.history), _MOST_ENTRIES):
         indexes, times, entries = zip(*unsent.history[start : start + _MOST_ENTRIES], strict=True)
