@@ -47,10 +47,10 @@ class AsyncScheduler:
         self.add_task = self._together(scheduler.add_task, scheduler._adding)
         self.remove_task = self._together(scheduler.remove_task, scheduler._removing)
         self.add_tasks = self._in_turn(scheduler.add_tasks)
-        self.remove_tasks = self._in_turn(scheduler.remove_tasks)
+        self.remove_tasks = self._long(scheduler.remove_tasks, is_change=True)
         self.move_task = self._in_turn(scheduler.move_task)
         self.get_task = self._in_turn(scheduler.get_task)
-        self.disable_listener = self._in_turn(scheduler.disable_listener)
+        self.disable_listener = self._in_turn(scheduler.disable_listener, is_stop=True)
         self.save_schedule = self._in_turn(scheduler.save_schedule)
         self.get_schedule = self._in_turn(scheduler.get_schedule)
         self.pause_schedule = self._in_turn(scheduler.pause_schedule)
@@ -58,24 +58,38 @@ class AsyncScheduler:
         self.trigger_schedule = self._in_turn(scheduler.trigger_schedule)
         self.remove_schedule = self._in_turn(scheduler.remove_schedule)
         self.materialize_due = self._in_turn(scheduler.materialize_due)
-        self.retry_failed = self._in_turn(scheduler.retry_failed)
-        self.purge_failed = self._in_turn(scheduler.purge_failed)
+        self.retry_failed = self._long(scheduler.retry_failed, is_change=True)
+        self.purge_failed = self._long(scheduler.purge_failed, is_change=True)
         self.list_workers = self._in_turn(scheduler.list_workers)
         self.stats = self._in_turn(scheduler.stats)
         self.pause = self._in_turn(scheduler.pause)
         self.resume = self._in_turn(scheduler.resume)
-        self.forget = self._in_turn(scheduler.forget)
-        self.group_failures = self._in_turn(scheduler.group_failures)
+        self.forget = self._long(scheduler.forget, is_change=True)
+        self.group_failures = self._long(scheduler.group_failures, is_change=False)
         self.list_actions = self._streamed(scheduler.list_actions)
         self.list_ticks = self._streamed(scheduler.list_ticks)
         self.list_tasks = self._streamed(scheduler.list_tasks)
         self.list_schedules = self._streamed(scheduler.list_schedules)
         self.list_attempts = self._streamed(scheduler.list_attempts)
 
-    def _in_turn(self, call: Callable[Arguments, Result]) -> Callable[Arguments, Async[Result]]:
+    def _in_turn(
+        self, call: Callable[Arguments, Result], *, is_stop: bool = False
+    ) -> Callable[Arguments, Async[Result]]:
         @wraps(call)
         def start(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Async[Result]:
-            return self._courier.submit(partial(call, *args, **kwargs)).result()
+            return self._courier.submit(partial(call, *args, **kwargs), is_stop=is_stop).result()
+
+        return _as_coroutine_function(start)
+
+    def _long(
+        self, call: Callable[Arguments, Result], *, is_change: bool
+    ) -> Callable[Arguments, Async[Result]]:
+        """For a call that reads through the queue."""
+
+        @wraps(call)
+        def start(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Async[Result]:
+            work = partial(call, *args, **kwargs)
+            return self._courier.submit_long(lambda: work, is_change=is_change).result()
 
         return _as_coroutine_function(start)
 
@@ -94,12 +108,17 @@ class AsyncScheduler:
     def _streamed(
         self, call: Callable[Arguments, Iterator[Result]]
     ) -> Callable[Arguments, AsyncIterator[Result]]:
+        read_some = self._long(_read_some, is_change=False)
+
+        def lazily(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Iterator[Result]:
+            yield from call(*args, **kwargs)
+
         @wraps(call)
         async def stream(
             *args: Arguments.args, **kwargs: Arguments.kwargs
         ) -> AsyncIterator[Result]:
-            records = await self._courier.submit(partial(call, *args, **kwargs)).result()
-            while some := await self._courier.submit(partial(_read_some, records)).result():
+            records = lazily(*args, **kwargs)
+            while some := await read_some(records):
                 for record in some:
                     yield record
 
@@ -157,7 +176,7 @@ class AsyncScheduler:
     def shutdown(self, timeout: Duration | None = None) -> Async[bool]:
         """Drain, and end our threads and connections. Returns whether every handler finished."""
         begin = partial(self._scheduler._begin_shutdown, timeout)
-        return _then_tidy(self._courier.submit_long(begin))
+        return _then_tidy(self._courier.submit_long(begin, is_stop=True))
 
 
 async def _then_tidy(call: Call) -> Any:

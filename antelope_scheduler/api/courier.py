@@ -1,4 +1,7 @@
-"""The thread that makes a scheduler's `aio` calls, in the order in which they were made."""
+"""The thread that begins a scheduler's `aio` calls, in the order in which they were made.
+
+It makes the short calls itself. A long one gets a thread of its own when its turn comes.
+"""
 
 import asyncio
 import atexit
@@ -9,17 +12,21 @@ from contextlib import suppress
 from contextvars import copy_context
 from functools import partial
 from queue import Empty, SimpleQueue
-from typing import Any
+from typing import Any, cast
 from weakref import WeakSet
+
+import redis
 
 from ..model import forks
 from ..model.logs import log
 from ..store.paging import PAGE_BYTES
 from ..store.queue import CHUNK, Change
+from ..worker.running.loop import running_loop
 
 _IDLE = 0.5  # seconds after which the thread ends
 _FINISH = 15  # seconds to wait for calls that were never awaited
 _FOR_THE_LOCK = 1  # seconds; no thread that is running keeps it for so long
+_OUTAGES = (redis.TimeoutError, redis.ConnectionError)
 
 # Makes changes in one round trip. For each change it gives an error, or an answer for each task.
 Apply = Callable[[list[Change]], list[list[bool] | Exception]]
@@ -30,10 +37,11 @@ _COURIERS: "WeakSet[Courier]" = WeakSet()
 class Call:
     """One call's result, on its way from a thread to whichever loop awaits it."""
 
-    __slots__ = ("abandoned", "future", "outcome", "thread", "work")
+    __slots__ = ("abandoned", "future", "is_stop", "outcome", "thread", "work")
 
-    def __init__(self, work: Change | Callable[["Call"], None]) -> None:
-        self.work = work
+    def __init__(self, work: Change | Callable[["Call"], None], is_stop: bool = False) -> None:
+        self.work = work  # A function ends the call, starts a thread that will, or raises.
+        self.is_stop = is_stop  # It stops workers, so it is made even if Redis is out of reach.
         self.outcome: tuple[Any, BaseException | None] | None = None
         self.future: asyncio.Future[None] | None = None
         self.abandoned = False
@@ -53,21 +61,36 @@ class Call:
         assert self.outcome
         value, error = self.outcome
         if self.thread:
-            self.thread.join()  # It is about to end, and must not outlive the call.
+            _join(self.thread, None)  # It is about to end, and must not outlive the call.
         if error is not None:
             raise error
         return value
 
-    def run(self, function: Callable[[], Any]) -> None:
-        try:
-            self.outcome = function(), None
-        except BaseException as error:
-            self.outcome = None, error
+    def end(self, value: Any, error: BaseException | None = None) -> None:
+        self.outcome = value, error
         _announce([self])
+
+    def start_thread(self, function: Callable[[], Any]) -> None:
+        def run() -> None:
+            try:
+                value = function()
+            except BaseException as error:
+                self.end(None, error)
+            else:
+                self.end(value)
+
+        self.thread = threading.Thread(target=run, name="antelope-aio", daemon=True)
+        self.thread.start()
+
+    def hold_up(self, _: "Call") -> None:
+        """Wait for this long call, whose turn has passed. Raises if it could not reach Redis."""
+        _join(self.thread, None)
+        if self.outcome and isinstance(error := self.outcome[1], _OUTAGES):
+            raise error
 
 
 class Courier:
-    """Adds and removals that are waiting together share a round trip."""
+    """Calls on single tasks that are waiting together share a round trip."""
 
     def __init__(self, apply: Apply) -> None:
         self._apply = apply
@@ -76,33 +99,36 @@ class Courier:
 
     def after_fork(self) -> None:
         self._calls: SimpleQueue[Call | None] = SimpleQueue()  # None: end once nothing is waiting
-        self._lock = threading.Lock()  # keeps the thread from ending while a call is queued
+        self._lock = threading.Lock()  # guards the two below, and the order of `_calls`
         self._thread: threading.Thread | None = None
+        # Each long change, with who made it. That is None once the later calls wait for it.
+        self._long_changes: dict[Call, object] = {}
 
     def send(self, change: Change) -> Call:
         return self._queue(Call(change))
 
-    def submit(self, function: Callable[[], Any]) -> Call:
-        in_context = partial(copy_context().run, function)
-        return self._queue(Call(lambda call: call.run(in_context)))
+    def submit(self, function: Callable[[], Any], *, is_stop: bool = False) -> Call:
+        context = copy_context()
+        return self._queue(Call(lambda call: call.end(context.run(function)), is_stop))
 
-    def submit_long(self, begin: Callable[[], Callable[[], Any]]) -> Call:
-        """Call `begin` in turn. What it returns gets a thread, and delays no call."""
+    def submit_long(
+        self,
+        begin: Callable[[], Callable[[], Any]],
+        *,
+        is_stop: bool = False,
+        is_change: bool = False,
+    ) -> Call:
+        """Call `begin` in turn. What it returns gets a thread, and delays no call.
+
+        The exception is a change whose caller makes another call before it has ended.
+        That call, and so each one behind it, waits for the change.
+        """
         context = copy_context()
 
         def work(call: Call) -> None:
-            try:
-                rest = partial(context.run, context.run(begin))
-                call.thread = threading.Thread(
-                    target=call.run, args=(rest,), name="antelope-aio", daemon=True
-                )
-                call.thread.start()
-            except BaseException as error:
-                call.thread = None  # It may not have started, and could then not be joined.
-                call.outcome = None, error
-                _announce([call])
+            call.start_thread(partial(context.run, context.run(begin)))
 
-        return self._queue(Call(work))
+        return self._queue(Call(work, is_stop), is_long_change=is_change)
 
     def finish(self) -> None:
         """Wait for the calls made so far, and end the thread."""
@@ -112,12 +138,14 @@ class Courier:
         try:
             if thread := self._thread:
                 self._calls.put(None)
+            changes = [*self._long_changes]
         finally:
             self._lock.release()
-        if thread and thread is not threading.current_thread():
-            thread.join(_FINISH)
+        _join(thread, _FINISH)
+        for change in changes:
+            _join(change.thread, _FINISH)
 
-    def _queue(self, call: Call) -> Call:
+    def _queue(self, call: Call, is_long_change: bool = False) -> Call:
         forks.notice()
         with self._lock:
             if self._thread is None:
@@ -127,8 +155,21 @@ class Courier:
             if forks.is_uwsgi_master():  # There, the thread must not stay to wait for more calls.
                 call.thread = self._thread
                 self._calls.put(None)
+            if self._long_changes:
+                self._wait_for_changes_of(_caller())
+            if is_long_change:
+                self._long_changes[call] = _caller()
             self._calls.put(call)
         return call
+
+    def _wait_for_changes_of(self, caller: object) -> None:
+        """Have the thread stop at this point until the caller's long changes have ended."""
+        for change, made_by in [*self._long_changes.items()]:
+            if change.outcome is not None:
+                del self._long_changes[change]
+            elif made_by is caller:
+                self._long_changes[change] = None
+                self._calls.put(Call(change.hold_up))
 
     def _run(self) -> None:
         while True:
@@ -157,38 +198,57 @@ class Courier:
 
     def _work_through(self, calls: deque[Call]) -> None:
         while calls:
-            if callable(work := calls[0].work):
-                work(calls.popleft())
-            elif len(calls) == 1:
-                calls.pop().run(partial(self._send_alone, work))
-            else:
-                self._send_together([*_leading_changes(calls)])
+            work = calls[0].work
+            is_alone = callable(work) or len(calls) == 1
+            begun = [calls.popleft()] if is_alone else [*_leading_changes(calls)]
+            try:
+                if callable(work):
+                    work(begun[0])
+                elif is_alone:
+                    self._send_alone(begun[0], work)
+                else:
+                    self._send_together(begun)
+            except BaseException as error:
+                # This comes before a caller hears of the error, or it could fail their next try.
+                if isinstance(error, _OUTAGES):
+                    self._fail_waiting(calls, error)
+                for call in begun:
+                    call.end(None, error)
 
-    def _send_alone(self, change: Change) -> bool:
+    def _fail_waiting(self, calls: deque[Call], outage: Exception) -> None:
+        """Otherwise each would wait out a timeout of its own, and might be sent long after."""
+        waiting: list[Call | None] = [*calls]
+        while not self._calls.empty():
+            waiting.append(self._calls.get())
+        if None in waiting:
+            self._calls.put(None)
+        calls.clear()
+        for call in filter(None, waiting):
+            if call.is_stop:
+                calls.append(call)
+            else:
+                call.end(None, type(outage)(f"not sent, as an earlier call failed: {outage}"))
+
+    def _send_alone(self, call: Call, change: Change) -> None:
         """This spares the cost of merging for a caller that awaits one call at a time."""
         [reply] = self._apply([change])
         if isinstance(reply, Exception):
             raise reply
-        return reply[0]
+        call.end(reply[0])
 
-    def _send_together(self, calls: list[tuple[Call, Change]]) -> None:
+    def _send_together(self, calls: list[Call]) -> None:
         groups: list[list[Change]] = []
-        for _, change in calls:
+        for change in (cast(Change, call.work) for call in calls):
             if groups and groups[-1][0].goes_with(change):
                 groups[-1].append(change)
             else:
                 groups.append([change])
-        merged = [*map(Change.merged, groups)]
-        try:
-            replies = self._apply(merged)
-        except Exception as error:
-            replies = [error] * len(merged)
         waiting = iter(calls)
-        for change, reply in zip(merged, replies, strict=True):
-            for at in range(len(change.tasks)):
-                call, _ = next(waiting)
-                call.outcome = (None, reply) if isinstance(reply, Exception) else (reply[at], None)
-        _announce([call for call, _ in calls])
+        for group, reply in zip(groups, self._apply([*map(Change.merged, groups)]), strict=True):
+            for at in range(len(group)):
+                outcome = (None, reply) if isinstance(reply, Exception) else (reply[at], None)
+                next(waiting).outcome = outcome
+        _announce(calls)
 
 
 # One hook serves them all, because `atexit` keeps a slot for every hook that it has ever had.
@@ -198,14 +258,24 @@ def _finish_all() -> None:
         courier.finish()
 
 
-def _leading_changes(calls: deque[Call]) -> Iterator[tuple[Call, Change]]:
+def _caller() -> object:
+    return (running_loop() and asyncio.current_task()) or threading.current_thread()
+
+
+def _join(thread: threading.Thread | None, timeout: float | None) -> None:
+    """A thread that could not be started is not alive, and must not be joined."""
+    if thread and thread.is_alive() and thread is not threading.current_thread():
+        thread.join(timeout)
+
+
+def _leading_changes(calls: deque[Call]) -> Iterator[Call]:
     """Take as many from the front as one round trip should carry."""
     size = 0
     for _ in range(CHUNK):
         if not calls or size >= PAGE_BYTES or not isinstance(change := calls[0].work, Change):
             return
         size += change.size
-        yield calls.popleft(), change
+        yield calls.popleft()
 
 
 def _announce(calls: list[Call]) -> None:

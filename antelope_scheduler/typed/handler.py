@@ -1,6 +1,5 @@
 """A function with typed arguments as a handler, and the calls on its tasks."""
 
-import asyncio
 import inspect
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from functools import cached_property, update_wrapper, wraps
@@ -175,9 +174,9 @@ class AsyncTypedCalls(Generic[Arguments]):
     def move(self, due_time: DueTime, /, **key: object) -> Async[bool]:
         return self._aio.move_task(self._name, due_time, self._calls.task_info(**key))
 
-    async def adopt(self, old_name: str | None = None, *, failed: bool = False) -> Adoption:
-        """This one takes long, so it has a thread of its own, and no other call waits for it."""
-        return await asyncio.to_thread(self._calls.adopt, old_name, failed=failed)
+    @_like_a_coroutine_function
+    def adopt(self, old_name: str | None = None, *, failed: bool = False) -> Async[Adoption]:
+        return self._aio._long(self._calls.adopt, is_change=True)(old_name, failed=failed)
 
 
 class TypedHandler(TypedCalls[Arguments], Generic[Arguments, Result]):
