@@ -5,7 +5,7 @@ from datetime import timedelta
 from itertools import islice
 
 import antelope_scheduler as s
-from antelope_scheduler.admin import overview, search
+from antelope_scheduler.admin import Admin
 from antelope_scheduler.admin.filter import Filter
 from antelope_scheduler.store.queue import Failure, Saved
 
@@ -87,19 +87,20 @@ def fill_large_queue():
 def large():
     waiting, start = scaled(1_000_000), fill_large_queue()
     store, figures = s.default_scheduler._store, {}
+    admin = Admin(s.default_scheduler)
     first_pages = [
         *(
-            lambda state=state: search.tasks(store, Filter(state=state))
+            lambda state=state: admin.page(Filter(state=state))
             for state in (None, "running", "failed")
         ),
-        lambda: search.tasks(store, Filter(match="found nowhere")),
-        lambda: search.schedules(store, Filter()),
-        lambda: search.schedules(store, Filter(match="found nowhere")),
+        lambda: admin.page(Filter(match="found nowhere")),
+        lambda: admin.page(Filter(), "schedules"),
+        lambda: admin.page(Filter(match="found nowhere"), "schedules"),
         lambda: list(islice(s.list_ticks(timedelta(), timedelta(days=7)), 50)),
     ]
 
     def look():
-        figures["overview"] = timed(lambda: overview.gather(store))
+        figures["overview"] = timed(admin.overview)
         figures["first_page"] = max(map(timed, first_pages))
         week = timedelta(), timedelta(days=7)
         figures["rare_ticks"] = timed(lambda: list(s.list_ticks(*week, "rare")))

@@ -1,1 +1,152 @@
-"""What an operator does: find, count and change tasks, audit, erase and back up."""
+"""What an operator does: find, count and change tasks, audit, erase and back up.
+
+`Admin` is the one way in. The public calls, the command line and the web page all hand on to it.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from itertools import chain
+from typing import TYPE_CHECKING, Any, Literal
+
+from ..model.clock import DueTime, now_ms
+from ..model.records import TaskRecord
+from ..schedules.backup import export_schedules, restore_schedule
+from ..schedules.schedule import OVERLAPS as OVERLAPS
+from ..schedules.schedule import parse_missed as parse_missed
+from ..schedules.views import View, views
+from ..store.admin.node import NodeListeners as NodeListeners
+from ..store.plain.queue import needs_lua
+from ..store.queue import Saved as Saved
+from . import backup, changes, failed, inspection, overview, removal, search
+from .backup_lines import Item
+from .filter import Filter, stored_task
+from .forgetting import Forgetting, Forgotten
+from .places import Count
+
+if TYPE_CHECKING:
+    from ..api.base import Base
+
+BulkAction = Literal["remove", "retry", "purge"]
+
+
+class Admin:
+    """It needs none of the application's handlers, and making one costs nothing."""
+
+    def __init__(self, scheduler: "Base") -> None:
+        self._scheduler = scheduler
+        self._store = scheduler._store
+        self._note = scheduler._supervisor.note  # so that a worker in this process hears at once
+        self.key = self._store.keys.name
+        self.channel = self._store.keys.channel.decode()
+
+    def get(self, handler_name: str, task_info: str) -> TaskRecord | None:
+        return inspection.get(self._store, stored_task(handler_name, task_info))
+
+    def find(self, wanted: Filter, among: search.Among = "tasks") -> Iterator[Any]:
+        """Stream the records that the filter selects."""
+        return search.stream(search.places(self._store, wanted, among))
+
+    def page(
+        self,
+        wanted: Filter,
+        among: search.Among = "tasks",
+        *,
+        cursor: str | None = None,
+        limit: int = 50,
+        seconds: float = 0.3,
+        newest_first: bool = False,
+    ) -> search.Results:
+        """The next of those records, or as many as can be found in so many seconds."""
+        places = search.places(self._store, wanted, among, newest_first)
+        return search.page(places, cursor, limit, seconds)
+
+    def count(self, wanted: Filter) -> Count:
+        return search.count(search.places(self._store, wanted, "tasks"))
+
+    def groups(self, wanted: Filter) -> list[failed.FailureGroup]:
+        return failed.groups(self._store, wanted)
+
+    def preview(self, action: BulkAction, wanted: Filter) -> tuple[Count, Filter]:
+        """What `apply` would change, and the filter to give it, which spares later failures."""
+        if action == "remove":
+            self._scheduler._before_removal()
+            wanted.check_for_removal()
+            return self.count(wanted), wanted
+        count, pinned = failed.preview(self._store, wanted, retrying=action == "retry")
+        return Count(failed=count), pinned
+
+    def apply(self, action: BulkAction, wanted: Filter, *, over: float = 0) -> Count:
+        """Change all that the filter selects. A retry is spread `over` so many seconds."""
+        if action == "remove":
+            self._scheduler._before_removal()
+            return removal.remove(self._store, wanted, self._note)
+        if action == "retry":
+            return Count(failed=failed.retry(self._store, wanted, over))
+        return Count(failed=failed.purge(self._store, wanted))
+
+    def move(
+        self, handler_name: str, task_info: str, due_time: DueTime, *, shown: datetime | None = None
+    ) -> Literal["moved"] | changes.Refusal:
+        """Move a waiting task, unless its due time is no longer the one that was `shown`."""
+        return changes.move(self._store, stored_task(handler_name, task_info), due_time, shown)
+
+    def run_now(
+        self, handler_name: str, task_info: str, *, shown: datetime | None = None
+    ) -> Literal["moved", "due", "retried"] | changes.Refusal:
+        """Make a task due now. `shown` is the time at which it is due, or failed."""
+        return changes.run_now(self._store, stored_task(handler_name, task_info), shown)
+
+    def forget(self, wanted: Filter, *, dry_run: bool = False) -> Forgotten:
+        self._scheduler._before_removal()
+        forgetting = Forgetting(self._store, wanted, self._note, dry_run=dry_run)
+        return forgetting.run(self._scheduler._schedules.remove)
+
+    def overview(self) -> overview.Overview:
+        return overview.gather(self._store)
+
+    def schedule(self, name: str) -> View | None:
+        """As Redis has it, whatever this process has in its code."""
+        return next(views(self._store, {}, now_ms(), names=[name.encode()]), None)
+
+    def similar_keys(self) -> list[bytes]:
+        """If this queue is empty, the keys that may have been meant."""
+        return self._store.views.prefixed_keys()
+
+    def try_scripts(self) -> None:
+        """Raises `ScriptsRefused` if the server forbids Lua."""
+        self._store.queue.server_ms()
+
+    # Backups.
+
+    def export(
+        self, on_read_only: Callable[[], None], on_damaged: Callable[[str], None]
+    ) -> Iterator[Item]:
+        store = self._store
+        return chain(backup.every_task(store, on_read_only), export_schedules(store, on_damaged))
+
+    def check_import_of_data(self) -> None:
+        if not self._store.queue.has_scripts:
+            raise needs_lua("importing data")
+
+    def restore(
+        self, chunks: Iterable[Sequence[Saved]], schedules: Iterable[Any], *, replace: bool
+    ) -> int:
+        """Returns how many of the members are new."""
+        new = self._store.queue.restore(chunks, replace=replace)
+        for fields in schedules:
+            restore_schedule(self._store, fields, replace=replace)
+        return new
+
+    # Taking a queue over from Node, and giving it back.
+
+    def node_listeners(self) -> NodeListeners:
+        return NodeListeners(self._store.link, self._store.keys)
+
+    def recover(self) -> None:
+        """Hand back the tasks of dead workers."""
+        self._store.recover()
+
+    def waiting_with_data(self) -> int:
+        """A task that waits both for a retry and for its next run counts twice."""
+        waiting = self.find(Filter(state="waiting")) if self._store.queue.has_data() else ()
+        return sum(task.data is not None for task in waiting)

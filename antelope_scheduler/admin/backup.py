@@ -12,7 +12,7 @@ from ..model import wire
 from ..model.errors import ScriptsRefused
 from ..model.wire import Entry
 from ..store import Store
-from ..store.admin.walk import ReadOnlyWalk, Walk
+from ..store.admin.walk import Walk
 from ..store.connection.refusals import refuses_writes
 from ..store.paging import PAGE_BYTES
 from ..store.queue import RESTORE_CHUNK, Saved, member_of, retry_word
@@ -94,7 +94,7 @@ def every_task(store: Store, on_read_only: Callable[[], None]) -> Iterator[Saved
         except (ResponseError, ScriptsRefused) as error:
             if not (store.queue.has_scripts and refuses_writes(error)):
                 raise
-            outdated = read(ReadOnlyWalk(store.link, store.keys, store.queue))
+            outdated = read(Walk(store.link, store.keys, store.queue, is_watched=False))
             on_read_only()
         for saved in in_place:
             if not (outdated and wire.digest(saved.task) in outdated):

@@ -1,4 +1,4 @@
-"""What an operator does to tasks, from the command line or the web page. It needs no handlers."""
+"""Moving one task, or making it due now. Each refuses if the task is no longer as it was seen."""
 
 from datetime import datetime
 from typing import Literal
@@ -8,38 +8,20 @@ from ..store import Store
 from ..store.signatures import TaskState
 from ..worker.batch import withdraw
 from . import actions, failed
-from .filter import Filter, stored_task
-from .removal import Note, Removal
-from .removal import Removed as Removed
-from .removal import check_removal as check_removal
 
 Refusal = Literal["running", "changed", "missing"]
 
 
-def remove(store: Store, wanted: Filter, note: Note | None = None) -> Removed:
-    removed = Removal(store, wanted, note).run()
-    actions.record_many(store, "removed", removed.total, wanted)
-    return removed
-
-
 def move(
-    store: Store,
-    handler_name: str,
-    task_info: str,
-    due_time: DueTime,
-    *,
-    shown: datetime | None = None,
+    store: Store, task: bytes, due_time: DueTime, shown: datetime | None
 ) -> Literal["moved"] | Refusal:
-    """Move a waiting task, unless its due time is no longer the one that was `shown`."""
-    task, due = stored_task(handler_name, task_info), due_score(due_time)
-    return _move(store, task, due, to_ms("shown", shown) if shown else None)
+    return _move(store, task, due_score(due_time), to_ms("shown", shown) if shown else None)
 
 
 def run_now(
-    store: Store, handler_name: str, task_info: str, *, shown: datetime | None = None
+    store: Store, task: bytes, shown: datetime | None
 ) -> Literal["moved", "due", "retried"] | Refusal:
-    """Make a task due now. `shown` is the time at which it is due, or failed."""
-    task, now = stored_task(handler_name, task_info), now_ms()
+    now = now_ms()
     [state] = store.queue.states([task])
     due_times = [
         each.score for each in state.members if shown in (None, score_datetime(each.score))

@@ -12,7 +12,7 @@ from ..store.failures import Kind
 from ..store.paging import chunked
 from . import actions
 from .filter import Filter
-from .sources import Failed, group_id
+from .places import Failed, group_id
 
 _CHUNK = 125  # Taking a task out of the failed set costs Redis several times what an add does.
 
@@ -32,25 +32,25 @@ class FailureGroup:
 
 
 @dataclass(slots=True)
-class _Tally:
+class _Group:
     first: float
     last: Entry
     count: int = 0
 
 
 def groups(store: Store, wanted: Filter) -> list[FailureGroup]:
-    source = Failed(store, wanted)
-    tallies: dict[Kind, _Tally] = {}
-    for stretch in source.scan():
-        for entry, kind in zip(stretch.found, store.failures.kinds(stretch.found), strict=True):
+    place = Failed(store, wanted)
+    tallies: dict[Kind, _Group] = {}
+    for page in place.scan():
+        for entry, kind in zip(page.entries, store.failures.kinds(page.entries), strict=True):
             if kind not in tallies:
-                tallies[kind] = _Tally(entry[0], entry)
+                tallies[kind] = _Group(entry[0], entry)
             tally = tallies[kind]
             tally.last = entry
             tally.count += 1
     largest = sorted(tallies.items(), key=lambda pair: -pair[1].count)
     latest = chunked(tally.last for _, tally in largest)
-    examples = [record for chunk in latest for record in source.describe(chunk)]
+    examples = [record for chunk in latest for record in place.describe(chunk)]
     return [
         FailureGroup(
             group_id(kind),
@@ -116,7 +116,7 @@ def purge(store: Store, wanted: Filter) -> int:
 def _chunks(store: Store, wanted: Filter) -> Iterator[list[Entry]]:
     """What fails from now on is left out, or a retry of tasks that fail at once might never end."""
     newest = store.failures.newest()
-    for stretch in Failed(store, wanted).scan():
-        yield from chunked((entry for entry in stretch.found if entry[0] <= newest), _CHUNK)
-        if stretch.last[0] > newest:
+    for page in Failed(store, wanted).scan():
+        yield from chunked((entry for entry in page.entries if entry[0] <= newest), _CHUNK)
+        if page.last[0] > newest:
             return

@@ -95,14 +95,18 @@ class Filter:
         cut_off = min(self.failed_before, clock.ms_from_now(-seconds))
         return self.narrowed(failed_before=clock.to_datetime(cut_off))
 
-    def require_a_condition(self) -> None:
-        """For the calls that would otherwise destroy everything."""
+    def check_for_removal(self) -> None:
+        """Refuse a filter that would destroy everything, or could remove nothing."""
         for name in ("match", "error"):
             if name in self.given and not self.given[name].strip():
                 raise InvalidValue(f"{name} is empty, so selects every task; give some text")
         if not self.given:
             raise InvalidValue(
                 "there is no condition, so every task would go; give a handler's name, or another"
+            )
+        if self.state not in (None, "waiting", "running", "failed"):
+            raise InvalidValue(
+                f"state {self.state!r} has nothing to remove; pass 'waiting', 'running' or 'failed'"
             )
 
     def admits(self, state: str) -> bool:

@@ -18,7 +18,8 @@ from ..store.schedules import Stored
 from . import actions, search
 from .filter import Filter
 from .mentions import Mentions
-from .removal import Note, Removal, Removed
+from .places import Count
+from .removal import Note, Removal
 
 _NAMES = 500  # schedules in one read
 _LONG_ERROR = 200  # characters. In the history, an error of this length has been cut.
@@ -45,22 +46,23 @@ class Forgotten:
 class Forgetting:
     """One call of `forget`. With `dry_run` it only counts."""
 
-    def __init__(self, store: Store, wanted: Filter, *, dry_run: bool = False) -> None:
+    def __init__(self, store: Store, wanted: Filter, note: Note, *, dry_run: bool) -> None:
         if not wanted.given.keys() & {"match", "where"}:
             raise InvalidValue("forget needs match or where, such as where={'userId': 7}")
-        wanted.require_a_condition()
+        wanted.check_for_removal()
         self._store = store
         self._wanted = wanted
+        self._note = note
         self._dry_run = dry_run
         self._mentions = Mentions(wanted)
         self._erasure = Erasure(store.link, store.keys)
         self._digests: set[bytes] = set()  # of the tasks that matched
 
-    def run(self, remove_schedule: Callable[[str], bool], note: Note | None = None) -> Forgotten:
+    def run(self, remove_schedule: Callable[[str], bool]) -> Forgotten:
         # Schedules go first, or they would queue new ticks. The history goes last, as an attempt
         # can enter it until its task has been cancelled.
         schedules, left = self._schedules(remove_schedule)
-        tasks = self._tasks(note)
+        tasks = self._tasks()
         censor = self._mentions.censor
         errors = self._erasure.censor_errors(censor, self._digests, dry_run=self._dry_run)
         entries = self._entries(self._store.keys.history, self._is_their_attempt)
@@ -114,17 +116,17 @@ class Forgetting:
                 return
             [stored] = self._store.schedules.read([name])
 
-    def _tasks(self, note: Note | None) -> Removed:
+    def _tasks(self) -> Count:
         store, wanted = self._store, self._wanted
         if self._dry_run:
             counts = []
-            for source in search.task_sources(store, wanted):
-                counts.append(sum(self._remember(stretch.found) for stretch in source.scan()))
-            return Removed(*counts)
-        removal = Removal(store, wanted, note, reach="forget")
+            for place in search.places(store, wanted, "tasks"):
+                counts.append(sum(self._remember(page.entries) for page in place.scan()))
+            return Count(*counts)
+        removal = Removal(store, wanted, self._note, reach="forget")
         removal.run(self._remember)
         for page in self._erasure.data():
-            left_behind = [(0.0, task) for task, data in page if wanted(task, data)]
+            left_behind = [(0.0, task) for task, data in page.items() if wanted(task, data)]
             for chunk in chunked(left_behind, CHUNK):
                 self._remember(chunk)
                 removal.remove_tasks([task for _, task in chunk], "forget")
@@ -136,8 +138,8 @@ class Forgetting:
 
     def _entries(self, key: bytes, is_theirs: Callable[[Entry], bool]) -> int:
         count = 0
-        for stretch in self._store.scanner.forwards(key, None):
-            theirs = [entry[1] for entry in stretch.found if is_theirs(entry)]
+        for page in self._store.reader.pages(key):
+            theirs = [entry[1] for entry in page.entries if is_theirs(entry)]
             count += len(theirs) if self._dry_run else self._erasure.delete_entries(key, theirs)
         return count
 

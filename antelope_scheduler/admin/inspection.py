@@ -12,7 +12,7 @@ from ..model.records import TaskRecord
 from ..store import Store
 from ..store.queue import member_of
 from ..store.views import Counts
-from .sources import failure_record, member_record
+from .places import failure_record, member_record
 
 
 @dataclass(frozen=True)

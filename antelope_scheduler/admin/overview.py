@@ -101,10 +101,10 @@ def _count(store: Store, total: int) -> tuple[dict[str, int], bool]:
     """The first `total` waiting tasks by handler, and whether that is an estimate."""
     large, deadline = total > _EXACT_UP_TO, monotonic() + _READ_SECONDS
     if large:
-        members = store.scanner.sample(store.keys.queue, total, _SAMPLE)
+        members = store.reader.sample(store.keys.queue, total, _SAMPLE)
     else:
-        stretches = store.scanner.forwards(store.keys.queue, None)
-        members = (member for stretch in stretches for _, member in stretch.found)
+        pages = store.reader.pages(store.keys.queue)
+        members = (member for page in pages for _, member in page.entries)
     names: Counter[bytes | None] = Counter()
     for member in islice((member for member in members if member != PARKING), total):
         names[wire.split(member[:_LONGEST_NAME])[1]] += 1

@@ -1,45 +1,29 @@
 """Removing all the tasks that a filter selects, while workers move them about."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from ..model import wire
-from ..model.clock import now_ms
-from ..model.errors import InvalidValue
 from ..model.wire import Entry
 from ..store import Store
-from ..store.admin.walk import Walk
+from ..store.admin.walk import Part, whereabouts
 from ..store.paging import chunked
-from ..store.queue import CHUNK, Change, Changed, member_of
+from ..store.queue import CHUNK, Change, Changed
 from ..worker.task import current_task
+from . import actions
 from .filter import Filter
-from .sources import Failed, Running, Waiting
+from .places import Count, Failed, Running, Waiting
 
 # Tells this process's workers of a change. Returns for each task whether it now will not start.
 Note = Callable[[Change, Changed], list[bool] | Exception]
 
-_SOON = 3_600_000  # milliseconds
 # With one of these, a filter is about some of a task's members, and the others stay.
 _OF_MEMBERS = {"state", "due_after", "due_before", "group", "failed_before"}
 
 
-@dataclass
-class Removed:
-    waiting: int = 0
-    running: int = 0
-    failed: int = 0
-
-    @property
-    def total(self) -> int:
-        return self.waiting + self.running + self.failed
-
-
-def check_removal(wanted: Filter) -> None:
-    wanted.require_a_condition()
-    if wanted.state not in (None, "waiting", "running", "failed"):
-        raise InvalidValue(
-            f"state {wanted.state!r} has nothing to remove; pass 'waiting', 'running' or 'failed'"
-        )
+def remove(store: Store, wanted: Filter, note: Note) -> Count:
+    removed = Removal(store, wanted, note).run()
+    actions.record_many(store, "removed", removed.total, wanted)
+    return removed
 
 
 def removing(tasks: list[wire.Entry], reach: str) -> Change:
@@ -52,67 +36,38 @@ def removing(tasks: list[wire.Entry], reach: str) -> Change:
 class Removal:
     """One removal. `reach` is how whole tasks are removed; remove.lua lists the values."""
 
-    def __init__(
-        self, store: Store, wanted: Filter, note: Note | None = None, reach: str = "everywhere"
-    ) -> None:
-        check_removal(wanted)
+    def __init__(self, store: Store, wanted: Filter, note: Note, reach: str = "everywhere") -> None:
+        wanted.check_for_removal()
         self._store = store
         self._wanted = wanted
         self._note = note
         self._reach = reach
         self._takes_whole_tasks = not wanted.given.keys() & _OF_MEMBERS
-        self._sources = {kind.state: kind(store, wanted) for kind in (Waiting, Running, Failed)}
+        self._places = {kind.state: kind(store, wanted) for kind in (Waiting, Running, Failed)}
         self._tickets: set[bytes] = set()  # A claimed task can be met more than once.
-        self.removed = Removed()
+        self.removed = Count()
 
-    def run(self, on_found: Callable[[list[Entry]], object] = len) -> Removed:
+    def run(self, on_found: Callable[[list[Entry]], object] = len) -> Count:
         """`on_found` is given the members that match, just before they are removed."""
 
-        def remove(parts: Iterator[tuple[str, list[Entry]]]) -> None:
+        wanted = self._wanted
+        states = [state for state in self._places if wanted.admits(state)]
+
+        def remove(parts: Iterator[Part]) -> None:
             for state, entries in parts:
-                for chunk in chunked(self._sources[state].choose(entries), CHUNK):
+                chosen = self._places[state].choose(entries) if state in states else []
+                for chunk in chunked(chosen, CHUNK):
                     on_found(chunk)
                     self._remove(state, chunk)
 
-        name, info = self._wanted.name, self._wanted.info
-        if name is None or info is None:
-            self._store.walk(lambda walk: remove(self._everything(walk)))
-        elif len(self._wanted.given) == 2:
-            self.remove_tasks([name + b":" + info], self._reach)
+        if wanted.name is None or wanted.info is None:
+            due = wanted.due_after, wanted.due_before
+            self._store.walk(lambda walk: remove(walk.everything(states, *due)))
+        elif len(wanted.given) == 2:
+            self.remove_tasks([wanted.name + b":" + wanted.info], self._reach)
         else:
-            remove(self._members_of([name + b":" + info]))
+            remove(whereabouts(self._store.queue, [wanted.name + b":" + wanted.info]))
         return self.removed
-
-    def _everything(self, walk: Walk) -> Iterator[tuple[str, list[Entry]]]:
-        """Pages of members, each with their state."""
-        wanted = self._wanted
-        if wanted.admits("waiting"):
-            for page in walk.waiting(wanted.due_after, wanted.due_before):
-                yield "waiting", page
-        if wanted.admits("running"):
-            for page in walk.claimed():
-                yield "running", page
-        if wanted.admits("failed"):
-            for page in walk.failed():
-                yield "failed", page
-        for tasks in walk.moved():
-            yield from self._members_of(tasks)
-        if wanted.admits("waiting"):
-            # Node, release 0.2 and plain mode note no moves. A task that one of them has run
-            # meanwhile is most likely back near the front.
-            for page in walk.waiting(wanted.due_after, min(wanted.due_before, now_ms() + _SOON)):
-                yield "waiting", page
-
-    def _members_of(self, tasks: list[bytes]) -> Iterator[tuple[str, list[Entry]]]:
-        """Where these tasks are now."""
-        found: dict[str, list[Entry]] = {"waiting": [], "running": [], "failed": []}
-        for task, state in zip(tasks, self._store.queue.states(tasks), strict=True):
-            found["waiting"] += ((m.score, member_of(task, m.retry)) for m in state.members)
-            if state.claim:
-                found["running"].append((state.claim.score, member_of(task, state.claim.retry)))
-            if state.failed_at is not None:
-                found["failed"].append((state.failed_at, task))
-        return ((state, each) for state, each in found.items() if self._wanted.admits(state))
 
     def _remove(self, state: str, members: list[Entry]) -> None:
         tasks = [*dict.fromkeys(wire.first_attempt(member) for _, member in members)]
@@ -135,7 +90,7 @@ class Removal:
         if isinstance(changed, Exception):
             raise changed
         was_waiting = [result is not None for result in changed.results]
-        will_not_start = self._note(change, changed) if self._note else was_waiting
+        will_not_start = self._note(change, changed)
         assert not isinstance(will_not_start, Exception)
         self.removed.waiting += sum(was_waiting)
         self.removed.failed += len(changed.failed)

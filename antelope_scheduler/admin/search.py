@@ -2,159 +2,82 @@
 
 import math
 from base64 import urlsafe_b64decode, urlsafe_b64encode
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any, Generic
+from typing import Any, Literal
 
 from ..model import wire
-from ..model.clock import monotonic, score_datetime
+from ..model.clock import monotonic
 from ..model.errors import InvalidValue
-from ..model.records import TaskRecord
 from ..model.wire import Entry
-from ..schedules.views import View
 from ..store import Store
-from ..store.admin.scanning import Stretch
-from .actions import ActionRecord
 from .filter import STATES, Filter, unknown_state
-from .sources import Actions, Attempts, Failed, Item, Running, Source, Waiting
-from .ticks import Schedules
+from .places import (
+    Count,
+    Failed,
+    KnownSchedules,
+    PastActions,
+    PastAttempts,
+    Place,
+    Running,
+    Waiting,
+)
 
-_LIMIT = 50
-_SECONDS = 0.3
+Among = Literal["tasks", "attempts", "actions", "schedules"]
+
+_PLACES: dict[Among, list[type[Place]]] = {
+    "tasks": [Waiting, Running, Failed],
+    "attempts": [PastAttempts],
+    "actions": [PastActions],
+    "schedules": [KnownSchedules],
+}
 _CURSOR_BYTES = 600  # of a member; the rest is known by its digest
 
 
 @dataclass(frozen=True)
-class Page(Generic[Item]):
-    """With a `cursor` there is more to look at, even if this page has no items."""
+class Results:
+    """With a `cursor` there is more to look at, even if there are no items here."""
 
-    items: list[Item]
+    items: list[Any]
     cursor: str | None
     scanned: int
 
 
-@dataclass(frozen=True)
-class Count:
-    """With a `cursor` the time ran out, and the rest is still to be counted."""
-
-    waiting: int
-    running: int
-    failed: int
-    last_failure: datetime | None
-    cursor: str | None
-    scanned: int
-
-    @property
-    def total(self) -> int:
-        return self.waiting + self.running + self.failed
-
-
-def task_sources(store: Store, wanted: Filter) -> list[Source[TaskRecord]]:
-    if wanted.state not in (None, *STATES):
+def places(store: Store, wanted: Filter, among: Among, newest_first: bool = False) -> list[Place]:
+    if among == "tasks" and wanted.state not in (None, *STATES):
         raise unknown_state(wanted.state)
-    if wanted.state == "done":
-        return [Attempts(store, wanted)]
-    return [Waiting(store, wanted), Running(store, wanted), Failed(store, wanted)]
+    if among == "tasks" and wanted.state == "done":
+        among = "attempts"
+    return [kind(store, wanted, newest_first) for kind in _PLACES[among]]
 
 
-def stream(sources: Sequence[Source[Item]]) -> Iterator[Item]:
-    for source in sources:
-        for stretch in source.scan():
-            yield from source.describe(stretch.found)
+def stream(places: list[Place]) -> Iterator[Any]:
+    for place in places:
+        for page in place.scan():
+            yield from place.describe(page.entries)
 
 
-def tasks(
-    store: Store,
-    wanted: Filter,
-    *,
-    cursor: str | None = None,
-    limit: int = _LIMIT,
-    seconds: float = _SECONDS,
-) -> Page[TaskRecord]:
-    """The waiting tasks in due order, then the running ones, then the failed ones."""
-    return _page(task_sources(store, wanted), cursor, limit, seconds)
+def count(places: list[Place]) -> Count:
+    return Count(*(sum(len(page.entries) for page in place.scan()) for place in places))
 
 
-def attempts(
-    store: Store,
-    wanted: Filter,
-    *,
-    cursor: str | None = None,
-    limit: int = _LIMIT,
-    seconds: float = _SECONDS,
-    newest_first: bool = False,
-) -> Page[TaskRecord]:
-    return _page([Attempts(store, wanted, newest_first)], cursor, limit, seconds)
-
-
-def actions(
-    store: Store,
-    wanted: Filter,
-    *,
-    cursor: str | None = None,
-    limit: int = _LIMIT,
-    seconds: float = _SECONDS,
-    newest_first: bool = False,
-) -> Page[ActionRecord]:
-    return _page([Actions(store, wanted, newest_first)], cursor, limit, seconds)
-
-
-def schedules(
-    store: Store,
-    wanted: Filter,
-    *,
-    cursor: str | None = None,
-    limit: int = _LIMIT,
-    seconds: float = _SECONDS,
-) -> Page[View]:
-    return _page([Schedules(store, wanted)], cursor, limit, seconds)
-
-
-def count(
-    store: Store, wanted: Filter, *, cursor: str | None = None, seconds: float = math.inf
-) -> Count:
-    sources, deadline = task_sources(store, wanted), monotonic() + seconds
-    found: Counter[str] = Counter()
-    last_failure, scanned, following = None, 0, None
-    for index, stretch in _stretches(sources, cursor):
-        state = sources[index].state
-        found[state] += len(stretch.found)
-        scanned += stretch.scanned
-        if stretch.found and state == "failed":
-            last_failure = score_datetime(stretch.found[-1][0])
-        if monotonic() > deadline:
-            following = _cursor(index, stretch.last)
-            break
-    counts = found["waiting"], found["running"], found["failed"]
-    return Count(*counts, last_failure, following, scanned)
-
-
-def _page(
-    sources: Sequence[Source[Item]], cursor: str | None, limit: int, seconds: float
-) -> Page[Item]:
+def page(places: list[Place], cursor: str | None, limit: int, seconds: float) -> Results:
     if limit < 1:
         raise InvalidValue(f"limit {limit!r} is not allowed; pass 1 or more")
-    items: list[Item] = []
+    items: list[Any] = []
     scanned, deadline = 0, monotonic() + seconds
-    for index, stretch in _stretches(sources, cursor):
-        taken = stretch.found[: limit - len(items)]
-        items += sources[index].describe(taken)
-        scanned += stretch.scanned
-        if len(items) >= limit:
-            return Page(items, _cursor(index, taken[-1]), scanned)
-        if monotonic() > deadline:
-            return Page(items, _cursor(index, stretch.last), scanned)
-    return Page(items, None, scanned)
-
-
-def _stretches(sources: Sequence[Source[Any]], cursor: str | None) -> Iterator[tuple[int, Stretch]]:
-    """Each with the index of its source."""
-    first, after = _position(sources, cursor) if cursor else (0, None)
-    for index in range(first, len(sources)):
-        for stretch in sources[index].scan(after if index == first else None):
-            yield index, stretch
+    first, after = _position(places, cursor) if cursor else (0, None)
+    for index, place in enumerate(places[first:], first):
+        for entries, last, size in place.scan(after if index == first else None):
+            scanned += size
+            while taken := entries[: limit - len(items)]:
+                items += place.describe(taken)  # An entry that has just gone has no record.
+                if len(items) >= limit:
+                    return Results(items, _cursor(index, taken[-1]), scanned)
+                entries = entries[len(taken) :]
+            if monotonic() > deadline:
+                return Results(items, _cursor(index, last), scanned)
+    return Results(items, None, scanned)
 
 
 def _cursor(index: int, last: Entry) -> str:
@@ -164,23 +87,22 @@ def _cursor(index: int, last: Entry) -> str:
     return urlsafe_b64encode(packed).decode().rstrip("=")
 
 
-def _position(sources: Sequence[Source[Any]], cursor: str) -> tuple[int, Entry]:
+def _position(places: list[Place], cursor: str) -> tuple[int, Entry]:
     problem = InvalidValue("the cursor is not one that this search gave; start again without it")
     try:
         number, score, digest, member = urlsafe_b64decode(cursor + "==").split(b" ", 3)
         index, after = int(number), (float(score), member)
     except ValueError:
         raise problem from None
-    if index not in range(len(sources)) or math.isnan(after[0]):
+    if index not in range(len(places)) or math.isnan(after[0]):
         raise problem
-    return index, _completed(sources[index], after, digest) if digest else after
+    return index, _completed(places[index], after, digest) if digest else after
 
 
-def _completed(source: Source[Any], start: Entry, digest: bytes) -> Entry:
+def _completed(place: Place, start: Entry, digest: bytes) -> Entry:
     """The entry that begins like this and has this digest. If that has gone, its beginning."""
-    everything = type(source)(source.store, Filter())
-    for stretch in everything.read(start):
-        for score, member in stretch.found:
+    for page in type(place)(place.store, Filter()).read(start):
+        for score, member in page.entries:
             if score != start[0] or not member.startswith(start[1]):
                 return start
             if wire.digest(member) == digest:

@@ -1,4 +1,4 @@
-"""Searching the schedules, and telling what they will fire."""
+"""Telling what the schedules will fire."""
 
 import heapq
 import math
@@ -6,18 +6,15 @@ import random
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import dropwhile, islice, pairwise
+from itertools import pairwise
 
 from ..model.clock import monotonic, now_ms, to_datetime
-from ..model.js_json import stringify
 from ..model.wire import Entry
 from ..schedules.counting import ticks_between
 from ..schedules.schedule import Schedule
-from ..schedules.views import View, read_all, view, views
+from ..schedules.views import views
 from ..store import Store
-from ..store.admin.scanning import Stretch
-from ..store.paging import chunked
-from .sources import Source
+from ..store.paging import chunked, scan_hash
 
 _NAMES = 200  # schedules in one read
 _SAMPLE = 1000
@@ -32,47 +29,6 @@ class UpcomingTick:
     handler_name: str
     scheduled_at: datetime
     timezone: str
-
-
-class Schedules(Source[View]):
-    """`match` looks in the name and the payload, and `where` in the payload."""
-
-    state = "attempt"
-
-    def read(self, after: Entry | None) -> Iterator[Stretch]:
-        names = self.store.schedules.names()
-        if after:
-            names = dropwhile(lambda name: name <= after[1], names)
-        while page := [(0.0, name) for name in islice(names, _NAMES)]:
-            yield Stretch(page, page[-1], len(page))
-
-    def choose(self, entries: list[Entry]) -> list[Entry]:
-        wanted = self.wanted
-        if wanted.state or wanted.reads_error or wanted.info is not None:
-            return []
-        if not wanted.reads_member:
-            return entries
-        names = [name for _, name in entries]
-        if wanted.reads_data:  # Building a schedule takes far longer than a look at its text.
-            records = [stored.record or b"" for stored in self.store.schedules.read(names)]
-            by_name, by_record = set(wanted.sift(names)), set(wanted.sift(records))
-            pairs = zip(names, records, strict=True)
-            names = [name for name, record in pairs if name in by_name or record in by_record]
-        return [(0.0, name) for name, found in self._views(names) if self._fits(name, found)]
-
-    def _fits(self, name: bytes, found: View) -> bool:
-        record, schedule = found
-        payload = stringify(schedule.payload).encode() if schedule else None
-        return self.wanted(b"%b:%b" % ((record.handler_name or "").encode(), name), payload)
-
-    def describe(self, entries: list[Entry]) -> list[View]:
-        return [found for _, found in self._views([name for _, name in entries])]
-
-    def _views(self, names: list[bytes]) -> Iterator[tuple[bytes, View]]:
-        now = now_ms()
-        for name, (text, stored) in zip(names, read_all(self.store, iter(names)), strict=True):
-            if found := view(text, stored, None, now):
-                yield name, found
 
 
 def upcoming(
@@ -105,11 +61,11 @@ def upcoming(
             push(schedule, instant + 1)
 
     def in_order(index: bytes) -> Iterator[Entry]:
-        for stretch in store.scanner.forwards(index, None, below=end):
-            yield from stretch.found
+        for page in store.reader.pages(index, below=end):
+            yield from page.entries
 
     keys = store.keys
-    load([*{*store.scanner.fields(keys.cursors), *map(str.encode, in_code)}])
+    load([*{*scan_hash(store.link, keys.cursors), *map(str.encode, in_code)}])
     saved = heapq.merge(in_order(keys.schedules_due), in_order(keys.aliased_due))
     for page in chunked(saved, _NAMES):
         load([name for _, name in page])
@@ -119,10 +75,9 @@ def upcoming(
 
 def count_ticks(store: Store, edges: Sequence[float]) -> tuple[list[int], bool]:
     """How many ticks come after each edge up to the next, and whether that is an estimate."""
-    scanner = store.scanner
-    total = scanner.size(store.keys.schedules)
+    total = store.reader.size(store.keys.schedules)
     if total > _SAMPLE:
-        names = list(scanner.sample(store.keys.schedules, total, _SAMPLE))
+        names = list(store.reader.sample(store.keys.schedules, total, _SAMPLE))
     else:
         names = list(store.schedules.names())
         total = len(names)

@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sized
 from datetime import datetime
 from typing import TypeVar, Unpack
 
-from ..admin import actions
-from ..admin import changes as operations
+from ..admin import Admin, actions
 from ..admin.filter import Conditions, Filter, State, Where
-from ..admin.forgetting import Forgetting, Forgotten
+from ..admin.forgetting import Forgotten
 from ..admin.removal import removing
 from ..model import wire
 from ..model.clock import DueTime, Duration
@@ -120,7 +119,7 @@ class Calls(IncidentCalls):
     def move_task(self, handler_name: str, due_time: DueTime, task_info: str) -> bool:
         """Move a waiting task, or its retry if it has one. Returns whether it was waiting."""
         self._registry.known(handler_name)
-        return operations.move(self._store, handler_name, task_info, due_time) == "moved"
+        return Admin(self).move(handler_name, task_info, due_time) == "moved"
 
     def remove_task(
         self, handler_name: str, task_info: str, *, include_retries: bool = True
@@ -143,14 +142,12 @@ class Calls(IncidentCalls):
         """
         if handler_name is not None:
             self._registry.known(handler_name)
-        wanted = Filter(handler_name, state=state, **conditions)
-        removed = operations.remove(self._store, wanted, self._workers.note)
+        removed = Admin(self).apply("remove", Filter(handler_name, state=state, **conditions))
         return removed.waiting if state is None else removed.total
 
     def forget(self, *, match: str | None = None, where: Where | None = None) -> Forgotten:
         """Erase the tasks, data, errors, history and saved schedules that are about somebody."""
-        forgetting = Forgetting(self._store, Filter(match=match, where=where))
-        return forgetting.run(self.remove_schedule, self._workers.note)
+        return Admin(self).forget(Filter(match=match, where=where))
 
     def _adding(
         self,

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Unpack
 
-from ..admin import failed, inspection, search, sources, ticks
+from ..admin import Admin, inspection, ticks
 from ..admin.actions import ActionRecord
 from ..admin.failed import FailureGroup
-from ..admin.filter import AttemptState, Conditions, Filter, State, score_of, stored_task
+from ..admin.filter import AttemptState, Conditions, Filter, State, score_of
 from ..admin.inspection import Stats, WorkerRecord
 from ..admin.ticks import UpcomingTick
 from ..model import clock, wire
@@ -21,7 +21,7 @@ class IncidentCalls(Base):
 
     def get_task(self, handler_name: str, task_info: str) -> TaskRecord | None:
         """The task if it is waiting, else if it is running, else if it has failed."""
-        return inspection.get(self._store, stored_task(handler_name, task_info))
+        return Admin(self).get(handler_name, task_info)
 
     def list_tasks(
         self,
@@ -31,8 +31,7 @@ class IncidentCalls(Base):
         **conditions: Unpack[Conditions],
     ) -> Iterator[TaskRecord]:
         """Stream the waiting tasks in due order, then the running ones, then the failed ones."""
-        wanted = Filter(handler_name, state=state, **conditions)
-        return search.stream(search.task_sources(self._store, wanted))
+        return Admin(self).find(Filter(handler_name, state=state, **conditions))
 
     def list_attempts(
         self,
@@ -42,14 +41,13 @@ class IncidentCalls(Base):
         **conditions: Unpack[Conditions],
     ) -> Iterator[TaskRecord]:
         """Stream the history, oldest first. A record's `state` is the attempt's outcome."""
-        wanted = Filter(handler_name, state=state, **conditions)
-        return search.stream([sources.Attempts(self._store, wanted)])
+        return Admin(self).find(Filter(handler_name, state=state, **conditions), "attempts")
 
     def list_actions(
         self, handler_name: str | None = None, **conditions: Unpack[Conditions]
     ) -> Iterator[ActionRecord]:
         """Stream who removed, moved, retried or purged tasks, oldest first."""
-        return search.stream([sources.Actions(self._store, Filter(handler_name, **conditions))])
+        return Admin(self).find(Filter(handler_name, **conditions), "actions")
 
     def list_ticks(
         self, start: DueTime, end: DueTime, handler_name: str | None = None
@@ -67,7 +65,7 @@ class IncidentCalls(Base):
         self, handler_name: str | None = None, **conditions: Unpack[Conditions]
     ) -> list[FailureGroup]:
         """The failed tasks by handler, exception type and where it was raised, largest first."""
-        return failed.groups(self._store, Filter(handler_name, **conditions))
+        return Admin(self).groups(Filter(handler_name, **conditions))
 
     def retry_failed(
         self,
@@ -79,7 +77,8 @@ class IncidentCalls(Base):
     ) -> int:
         """Queue failed tasks as first attempts: now, or spread `over` a time. Returns how many."""
         seconds = 0 if over is None else clock.seconds("over", over)
-        return failed.retry(self._store, Filter(handler_name, state=state, **conditions), seconds)
+        wanted = Filter(handler_name, state=state, **conditions)
+        return Admin(self).apply("retry", wanted, over=seconds).total
 
     def purge_failed(
         self,
@@ -93,7 +92,7 @@ class IncidentCalls(Base):
         wanted = Filter(handler_name, state=state, **conditions)
         if older_than is not None:
             wanted = wanted.older_than(clock.seconds("older_than", older_than))
-        return failed.purge(self._store, wanted)
+        return Admin(self).apply("purge", wanted).total
 
     def list_workers(self) -> list[WorkerRecord]:
         """The listeners and `Worker`s of this queue, in any process."""

@@ -8,20 +8,24 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
 from typing import IO, TextIO, TypeVar
 
 import click
 
-from ..admin.backup import Restoration, every_task
-from ..schedules.backup import export_schedules, restore_schedule
-from ..store.plain.queue import needs_lua
-from ..store.queue import Saved
-from . import lines, text
-from .common import Exit, Problem, connect, connection_options, warn_of_claimed, warn_of_prefix
-from .lines import Item
-from .operating import dry_run_option
+from ..admin import Admin, Saved
+from ..admin import backup_lines as lines
+from ..admin.backup import Restoration
+from . import text
+from .common import (
+    Exit,
+    Problem,
+    connect,
+    connection_options,
+    dry_run_option,
+    warn_of_claimed,
+    warn_of_prefix,
+)
 
 Step = TypeVar("Step")
 
@@ -63,7 +67,7 @@ def _replacing(name: str) -> Iterator[TextIO]:
 
 
 @dataclass
-class _Tally:
+class _Contents:
     """The lines of a backup, by their kind."""
 
     waiting: int = 0
@@ -71,7 +75,7 @@ class _Tally:
     schedules: int = 0
     has_data: bool = False
 
-    def add(self, item: Item) -> None:
+    def add(self, item: lines.Item) -> None:
         if isinstance(item, dict):
             self.schedules += 1
             return
@@ -97,11 +101,10 @@ class _Tally:
 def export(file: str, force: bool) -> None:
     """Back up the tasks and saved schedules. Without FILE, they go to standard output."""
     scheduler = warn_of_prefix(connect())
-    store, stats, tally = scheduler._store, scheduler.stats(), _Tally()
-    key = text.plain(store.keys.name)
+    admin, stats, tally = Admin(scheduler), scheduler.stats(), _Contents()
+    key = text.plain(admin.key)
     damaged: list[str] = []
-    tasks = every_task(store, _warn_of_read_only)
-    items: Iterable[Item] = chain(tasks, export_schedules(store, damaged.append))
+    items = admin.export(_warn_of_read_only, damaged.append)
     with _replacing(file) as output:
         for item in _progress(items, "Exporting", stats.waiting + stats.running + stats.failed):
             output.writelines(lines.write(item))
@@ -134,7 +137,7 @@ def _has_content(name: str) -> bool:
     return name != "-" and os.path.isfile(name) and os.path.getsize(name) > 0
 
 
-def _checked_tasks(file: TextIO, tally: _Tally, schedules: IO[str]) -> Iterator[Saved]:
+def _checked_tasks(file: TextIO, tally: _Contents, schedules: IO[str]) -> Iterator[Saved]:
     """The lines that are tasks. Those that are schedules are written to `schedules`."""
     for number, line in enumerate(iter(lambda: file.readline(lines.LONGEST + 1), ""), 1):
         try:
@@ -162,20 +165,18 @@ def _checked_tasks(file: TextIO, tally: _Tally, schedules: IO[str]) -> Iterator[
 @connection_options
 def import_(file: TextIO, keep_existing: bool, dry_run: bool) -> None:
     """Restore a backup from FILE, or from standard input. All of it is checked first."""
-    store, tally = connect()._store, _Tally()
+    admin, tally = Admin(connect()), _Contents()
     with Restoration() as tasks, tempfile.TemporaryFile("w+") as schedules:
         tasks.read(_progress(_checked_tasks(file, tally, schedules), "Checking", None))
-        if tally.has_data and not store.queue.has_scripts:
-            raise needs_lua("importing data")
+        if tally.has_data:
+            admin.check_import_of_data()
         if dry_run:
             click.echo(f"Would import {tally}.")
             return
         try:
             chunks = _progress(tasks.chunks(), "Importing", None)
-            new = store.queue.restore(chunks, replace=not keep_existing)
             schedules.seek(0)
-            for line in schedules:
-                restore_schedule(store, json.loads(line), replace=not keep_existing)
+            new = admin.restore(chunks, map(json.loads, schedules), replace=not keep_existing)
         except BaseException:
             click.echo("The import may be partial; run it again to complete it.", err=True)
             raise

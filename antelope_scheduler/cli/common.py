@@ -14,7 +14,9 @@ import click
 import redis
 from redis import exceptions
 
-from ..api.scheduler import Scheduler
+from .. import Scheduler
+from ..admin import Admin
+from ..admin.actions import acting_as, this_process
 from ..model.errors import InvalidValue, SchedulerError, ScriptsRefused
 from ..model.wire import to_text
 from ..store.connection.private_server import PrivateServer
@@ -136,10 +138,16 @@ def connect() -> Scheduler:
         override(scheduler, {"url": _join(folder)})
     click.get_current_context().call_on_close(scheduler.shutdown)
     try:
-        scheduler._store.queue.server_ms()
+        Admin(scheduler).try_scripts()
     except ScriptsRefused:
         override(scheduler, {"atomic_claim": False})
     return scheduler
+
+
+def connect_to_change() -> Scheduler:
+    """`connect`, and record what the command does if the queue has a history."""
+    click.get_current_context().with_resource(acting_as(this_process()))
+    return connect()
 
 
 def _join(folder: Folder) -> str:
@@ -169,7 +177,7 @@ def warn_of_no_worker(scheduler: Scheduler, handler: str) -> None:
 
 def prefix_hint(scheduler: Scheduler) -> str | None:
     """What to say if the tasks seem to be under another key."""
-    keys = scheduler._store.views.prefixed_keys()
+    keys = Admin(scheduler).similar_keys()
     if not keys:
         return None
     names = " or ".join(f"--key {to_text(key)}" for key in keys[:5])
@@ -183,3 +191,5 @@ def warn_of_prefix(scheduler: Scheduler) -> Scheduler:
 
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Only say what would be changed.")

@@ -1,21 +1,26 @@
 """`failed`: the tasks that failed for good."""
 
+import sys
 from collections.abc import Iterator
 from datetime import timedelta
 
 import click
 
-from ..admin import failed as failures
-from ..admin import search
+from ..admin import Admin
 from ..admin.failed import FailureGroup
 from ..admin.filter import Filter
-from ..admin.sources import Failed
 from ..model.error_text import one_line
-from ..store import Store
 from . import text
-from .common import connect, connection_options, json_option, warn_of_prefix
+from .common import (
+    connect,
+    connect_to_change,
+    connection_options,
+    dry_run_option,
+    json_option,
+    warn_of_prefix,
+    yes_option,
+)
 from .filters import filters
-from .operating import connect_to_change, dry_run_option, someone_can_answer, yes_option
 from .records import print_records
 
 _NONE = "No failed tasks match."
@@ -35,7 +40,7 @@ def failed() -> None:
 @connection_options
 def summary(wanted: Filter, as_json: bool) -> None:
     """Group failed tasks by handler and exception. The largest group comes first."""
-    groups = failures.groups(warn_of_prefix(connect())._store, wanted)
+    groups = Admin(warn_of_prefix(connect())).groups(wanted)
     if as_json:
         for group in groups:
             text.print_json(text.fields_of(group) | {"example": text.fields_of(group.example)})
@@ -68,7 +73,8 @@ def _in_words(groups: list[FailureGroup]) -> Iterator[str]:
 @connection_options
 def show(wanted: Filter, as_json: bool) -> None:
     """Show failed tasks with their tracebacks, oldest first."""
-    records = search.stream([Failed(connect()._store, wanted)])
+    admin = Admin(connect())
+    records = admin.find(wanted.narrowed(state="failed")) if wanted.admits("failed") else ()
     print_records(records, as_json, whole=True)
 
 
@@ -85,17 +91,20 @@ def show(wanted: Filter, as_json: bool) -> None:
 @connection_options
 def retry(wanted: Filter, over: timedelta | None, dry_run: bool, yes: bool) -> None:
     """Queue failed tasks again, as first attempts. On a terminal it asks first."""
-    store, seconds = connect_to_change()._store, over.total_seconds() if over else 0
+    admin, seconds = Admin(connect_to_change()), over.total_seconds() if over else 0
     pace = f", spread over {text.span(seconds)}" if seconds else ""
-    if dry_run or (someone_can_answer() and not yes):
-        count, wanted = failures.preview(store, wanted, retrying=True)
+    if dry_run or (sys.stdin and sys.stdin.isatty() and not yes):
+        found, wanted = admin.preview("retry", wanted)
         if dry_run:
-            _show_groups(store, wanted)
-            click.echo(f"Would queue {text.tasks(count)} again{pace}.")
+            _show_groups(admin, wanted)
+            click.echo(f"Would queue {text.tasks(found.total)} again{pace}.")
             return
-        if count > 1:
-            click.confirm(f"Queue {text.tasks(count)} again{pace or ', all at once'}?", abort=True)
-    click.echo(f"Queued {text.tasks(failures.retry(store, wanted, seconds))} again{pace}.")
+        if found.total > 1:
+            click.confirm(
+                f"Queue {text.tasks(found.total)} again{pace or ', all at once'}?", abort=True
+            )
+    queued = admin.apply("retry", wanted, over=seconds)
+    click.echo(f"Queued {text.tasks(queued.total)} again{pace}.")
 
 
 @failed.command()
@@ -111,24 +120,24 @@ def retry(wanted: Filter, over: timedelta | None, dry_run: bool, yes: bool) -> N
 @connection_options
 def purge(wanted: Filter, older_than: timedelta | None, dry_run: bool, yes: bool) -> None:
     """Delete failed tasks."""
-    store, which = connect_to_change()._store, "from the failed set"
+    admin, which = Admin(connect_to_change()), "from the failed set"
     if older_than is not None:
         wanted = wanted.older_than(older_than.total_seconds())
         cut_off = text.when(wanted.given["failed_before"])
         which = f"that failed before {cut_off} ({text.span(older_than.total_seconds())} ago)"
     if dry_run or not yes:
-        count, wanted = failures.preview(store, wanted)
+        found, wanted = admin.preview("purge", wanted)
         if dry_run:
-            _show_groups(store, wanted)
-            click.echo(f"Would delete {text.tasks(count)} {which}.")
+            _show_groups(admin, wanted)
+            click.echo(f"Would delete {text.tasks(found.total)} {which}.")
             return
-        if not count:
+        if not found.total:
             click.echo(_NONE)
             return
-        click.confirm(f"Delete {text.tasks(count)} {which}?", abort=True)
-    click.echo(f"Deleted {text.tasks(failures.purge(store, wanted))}.")
+        click.confirm(f"Delete {text.tasks(found.total)} {which}?", abort=True)
+    click.echo(f"Deleted {text.tasks(admin.apply('purge', wanted).total)}.")
 
 
-def _show_groups(store: Store, wanted: Filter) -> None:
-    for line in _in_words(failures.groups(store, wanted)):
+def _show_groups(admin: Admin, wanted: Filter) -> None:
+    for line in _in_words(admin.groups(wanted)):
         click.echo(line)

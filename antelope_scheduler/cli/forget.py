@@ -2,12 +2,21 @@
 
 import click
 
+from ..admin import Admin
 from ..admin.filter import Filter, Where
-from ..admin.forgetting import Forgetting, Forgotten
+from ..admin.forgetting import Forgotten
 from . import text
-from .common import Exit, Problem, connection_options, warn_of_claimed, warn_of_prefix
+from .common import (
+    Exit,
+    Problem,
+    connect_to_change,
+    connection_options,
+    dry_run_option,
+    warn_of_claimed,
+    warn_of_prefix,
+    yes_option,
+)
 from .filters import match_option, where_option
-from .operating import connect_to_change, dry_run_option, yes_option
 
 
 @click.command()
@@ -24,20 +33,16 @@ def forget(match: str | None, where: Where | None, dry_run: bool, yes: bool) -> 
     if match is None and where is None:
         raise click.UsageError("Give --match or --where, such as --where userId=7.")
     scheduler = warn_of_prefix(connect_to_change())
-
-    def run(*, dry_run: bool) -> Forgotten:
-        forgetting = Forgetting(scheduler._store, Filter(match=match, where=where), dry_run=dry_run)
-        return forgetting.run(scheduler.remove_schedule)
-
+    admin, wanted = Admin(scheduler), Filter(match=match, where=where)
     if dry_run or not yes:
-        result = run(dry_run=True)
+        result = admin.forget(wanted, dry_run=True)
         if dry_run:
             click.echo(f"Would erase {_in_words(result)}.")
             _explain_schedules(result)
             return
         if result.total:
             click.confirm(f"Erase {_in_words(result)}?", abort=True)
-    result = run(dry_run=False)
+    result = admin.forget(wanted)
     warn_of_claimed(scheduler, "cancelled")
     _explain_schedules(result)
     if not result.total:

@@ -7,12 +7,10 @@ from functools import partial
 
 import click
 
-from ..admin import search
+from ..admin import Admin
 from ..admin.actions import ActionRecord
 from ..admin.filter import ATTEMPT_STATES, Filter
-from ..admin.sources import Actions, Attempts, Waiting
 from ..model.clock import EPOCH
-from ..store import Store
 from . import text
 from .common import (
     Exit,
@@ -24,7 +22,7 @@ from .common import (
     warn_of_prefix,
 )
 from .filters import filters
-from .records import Printer, Record, print_records
+from .records import Record, print_records
 
 NO_SUCH_TASK = "No such task; the info must match exactly. `list --match` finds it by a part."
 
@@ -50,18 +48,11 @@ def get(handler: str, info: str, as_json: bool) -> None:
 def list_(wanted: Filter, as_json: bool) -> None:
     """List tasks. The waiting ones come first, in due order, then the running and failed ones."""
     scheduler = warn_of_prefix(connect())
-    printer = Printer(as_json)
-    for source in search.task_sources(scheduler._store, wanted):
-        if isinstance(source, Waiting):
-            printer.print_waiting(source)
-        else:
-            records = search.stream([source])
-            printer.print(records)
-    printer.finish()
+    print_records(Admin(scheduler).find(wanted), as_json)
     if wanted.admits("running"):
         warn_of_claimed(scheduler, "listed")
     if wanted.state == "done":
-        _explain_no_history(scheduler._store)
+        _explain_no_history(Admin(scheduler))
 
 
 @click.command()
@@ -75,19 +66,19 @@ def history(wanted: Filter, only_actions: bool, as_json: bool) -> None:
     Only workers that have configure(history=N) record attempts. With --json this prints only
     attempts, or only actions if you add --actions.
     """
-    store = warn_of_prefix(connect())._store
-    attempts = () if only_actions else search.stream([Attempts(store, wanted)])
-    actions = () if as_json and not only_actions else search.stream([Actions(store, wanted)])
+    admin = Admin(warn_of_prefix(connect()))
+    attempts = () if only_actions else admin.find(wanted, "attempts")
+    actions = () if as_json and not only_actions else admin.find(wanted, "actions")
     print_records(heapq.merge(attempts, actions, key=_time_of), as_json)
-    _explain_no_history(store)
+    _explain_no_history(admin)
 
 
 def _time_of(record: Record) -> datetime:
     return record.at if isinstance(record, ActionRecord) else record.started_at or EPOCH
 
 
-def _explain_no_history(store: Store) -> None:
-    if not search.attempts(store, Filter(), limit=1).items:
+def _explain_no_history(admin: Admin) -> None:
+    if not admin.page(Filter(), "attempts", limit=1).items:
         click.echo(
             "The history has no attempts; only workers with configure(history=N) keep it.", err=True
         )

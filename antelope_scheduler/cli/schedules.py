@@ -7,10 +7,11 @@ from typing import Any
 
 import click
 
+from .. import Backfill, Coalesce, Schedule, ScheduleRecord, Skip
+from ..admin import OVERLAPS, Admin, parse_missed
+from ..admin.filter import Filter
 from ..model.clock import now_ms, to_datetime
 from ..model.errors import InvalidValue
-from ..schedules.schedule import OVERLAPS, Backfill, Coalesce, Schedule, Skip, parse_missed
-from ..schedules.views import ScheduleRecord, views
 from . import text
 from .common import Exit, Problem, connect, connection_options, json_option, warn_of_no_worker
 
@@ -38,7 +39,7 @@ def schedules(ctx: click.Context, handler: str | None, as_json: bool) -> None:
 def list_(handler: str | None, as_json: bool) -> None:
     """Show each schedule, in words, with its next ticks."""
     now, found = now_ms(), False
-    for record, schedule in views(connect()._store, {}, now, handler):
+    for record, schedule in Admin(connect()).find(Filter(handler), "schedules"):
         (_print_json if as_json else _print)(record, schedule, int(now // 1000))
         found = True
     if not found and not as_json:

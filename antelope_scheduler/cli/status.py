@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 import click
 import redis
 
-from ..admin.overview import LimitUse, Overview, gather
-from ..api.scheduler import Scheduler
+from .. import Scheduler
+from ..admin import Admin
+from ..admin.overview import LimitUse, Overview
 from . import text
 from .common import connect, connection_options, json_option, prefix_hint, without_passwords
 
@@ -59,7 +60,8 @@ def status(watch: bool, as_json: bool) -> None:
 
 
 def _report(scheduler: Scheduler, as_json: bool, *, clear: bool) -> None:
-    key, overview = scheduler._settings.key, gather(scheduler._store)
+    admin = Admin(scheduler)
+    key, overview = admin.key, admin.overview()
     hints = dict(_held_back(overview)) | dict(_hints(scheduler, overview))
     if clear:
         click.clear()

@@ -11,11 +11,9 @@ from datetime import timedelta
 
 import click
 
-from ..api.scheduler import Scheduler
-from ..model import wire
+from .. import Scheduler
+from ..admin import Admin, NodeListeners
 from ..model.clock import monotonic
-from ..store import Store
-from ..store.node import NodeListeners
 from . import text
 from .common import Exit, Problem, connect, connection_options, warn_of_prefix
 
@@ -50,18 +48,18 @@ _OLD_TIMER = (
 def takeover(undo: bool, timeout: timedelta) -> None:
     """Move the queue from Node to Python. Node's listeners are parked, and take no more tasks."""
     scheduler = warn_of_prefix(connect())
-    node = NodeListeners(scheduler._store.link, scheduler._store.keys)
+    node = Admin(scheduler).node_listeners()
     if not undo and node.parked() and not scheduler.stats().paused:
         click.echo("Node is parked already, and Python is not paused. Nothing was changed.")
         return
-    listeners = scheduler._store.roster.other_subscribers()
+    listeners = scheduler.stats().other_subscribers
     with _paused(scheduler, node):
         if undo:
             doubts = [*_give_back(scheduler, node, listeners, timeout.total_seconds())]
         else:
             doubts = [*_take_over(scheduler, node, listeners)]
     if not listeners:
-        channel = text.plain(scheduler._store.keys.channel.decode())
+        channel = text.plain(Admin(scheduler).channel)
         click.echo(f"No Node listener was seen on {channel}. If one runs, check --url and --key.")
     if doubts:
         raise Problem("\n".join(["Done, but with doubts.", *doubts]), Exit.NEGATIVE)
@@ -137,17 +135,6 @@ def _goes_quiet(node: NodeListeners) -> bool:
     return False
 
 
-def _waiting_with_data(store: Store) -> int:
-    """A task that waits both for a retry and for its next run counts twice, as it runs twice."""
-    if not store.queue.has_data():
-        return 0
-    count = 0
-    for page in store.queue.pager.walk(store.keys.queue):
-        tasks = [wire.first_attempt(member) for _, member in page]
-        count += sum(data is not None for data in store.queue.read_data(tasks))
-    return count
-
-
 def _give_back(
     scheduler: Scheduler, node: NodeListeners, listeners: int, timeout: float
 ) -> Iterator[str]:
@@ -158,7 +145,7 @@ def _give_back(
         click.echo(f"Waiting for Python to finish {text.tasks(running)}.")
     while running:
         # No worker may be left to hand back a killed one's tasks.
-        scheduler._store.recover()
+        Admin(scheduler).recover()
         running = scheduler.stats().running
         if running and monotonic() >= deadline:
             yield (
@@ -168,7 +155,7 @@ def _give_back(
             break
         time.sleep(_POLL)
 
-    if count := _waiting_with_data(scheduler._store):
+    if count := Admin(scheduler).waiting_with_data():
         click.echo(f"Waiting with data, which Node's handlers do not get: {text.tasks(count)}.")
     node.offer_decoy()
     node.wake()

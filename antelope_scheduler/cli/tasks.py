@@ -3,34 +3,36 @@
 import json
 from datetime import datetime, timedelta
 from itertools import islice
+from typing import Any
 
 import click
 
-from ..admin import changes, search
+from .. import Scheduler
+from ..admin import Admin
 from ..admin.filter import Filter
-from ..api.adding import Replace
-from ..api.scheduler import Scheduler
+from ..admin.places import Count
 from ..model import wire
 from ..model.clock import due_score, to_datetime
 from ..model.data import Data
-from ..store import Store
 from . import text
 from .common import (
     Exit,
     Problem,
     connect,
+    connect_to_change,
     connection_options,
+    dry_run_option,
     warn_of_claimed,
     warn_of_no_worker,
     warn_of_prefix,
+    yes_option,
 )
 from .filters import filters
 from .listing import NO_SUCH_TASK
-from .operating import connect_to_change, dry_run_option, yes_option
 from .records import print_records
 
 _EXAMPLES = 10  # tasks that a dry run shows
-_REPLACE: dict[str, Replace] = {
+_REPLACE: dict[str, Any] = {
     "always": True,
     "never": False,
     "earlier": "earlier",
@@ -124,15 +126,17 @@ def remove(
     """
     wanted = _to_remove(wanted, handler, task_info, everything)
     scheduler = warn_of_prefix(connect_to_change())
-    store = scheduler._store
+    admin = Admin(scheduler)
     if dry_run:
-        print_records(islice(search.stream(search.task_sources(store, wanted)), _EXAMPLES))
-        click.echo(f"Would remove {_in_words(search.count(store, wanted))}.")
+        print_records(islice(admin.find(wanted), _EXAMPLES))
+        click.echo(f"Would remove {_in_words(admin.preview('remove', wanted)[0])}.")
         warn_of_claimed(scheduler, "listed")
         return
     if not yes and task_info is None:
-        _confirm_removal(store, wanted)
-    removed = changes.remove(store, wanted)
+        count, _ = admin.preview("remove", wanted)
+        if count.total > 1:
+            click.confirm(f"Remove {_in_words(count)}?", abort=True)
+    removed = admin.apply("remove", wanted)
     if removed.waiting:
         click.echo(f"Removed {text.tasks(removed.waiting)}.")
     if removed.running:
@@ -163,17 +167,11 @@ def _to_remove(wanted: Filter, handler: str | None, info: str | None, everything
         raise click.UsageError("Give one of these: INFO, options such as --match, or --all.")
     if wanted.name is not None:
         wire.encode_name(wanted.given["handler_name"])
-    changes.check_removal(wanted)
+    wanted.check_for_removal()
     return wanted
 
 
-def _confirm_removal(store: Store, wanted: Filter) -> None:
-    count = search.count(store, wanted)
-    if count.total > 1:
-        click.confirm(f"Remove {_in_words(count)}?", abort=True)
-
-
-def _in_words(count: search.Count) -> str:
+def _in_words(count: Count) -> str:
     states = {"running": count.running, "failed": count.failed}
     among = ", ".join(f"{number:,} {state}" for state, number in states.items() if number)
     return text.tasks(count.total) + (f" ({among})" if among else "")
@@ -190,7 +188,7 @@ def move(handler: str, info: str, delay: timedelta | None, at: datetime | None) 
     if delay is None and at is None:
         raise click.UsageError("Give --in or --at. To run it now, use `run-now`.")
     due, scheduler = _due(delay, at), connect_to_change()
-    if changes.move(scheduler._store, handler, info, due) != "moved":
+    if Admin(scheduler).move(handler, info, due) != "moved":
         raise _not_waiting(scheduler, handler, info)
     click.echo(f"Moved, due {text.when(due)}.")
 
@@ -206,7 +204,7 @@ def run_now(handler: str, info: str) -> None:
         "moved": "It is due now.",
         "due": "It was due already; `status` shows any hold.",
         "retried": "It had failed, and is due now as a first attempt.",
-    }.get(changes.run_now(scheduler._store, handler, info))
+    }.get(Admin(scheduler).run_now(handler, info))
     if not said:
         raise _not_waiting(scheduler, handler, info)
     click.echo(said)

@@ -7,12 +7,11 @@ from urllib.parse import quote
 
 from flask import request
 
-from ..admin import inspection, search
-from ..admin.filter import Filter, stored_task
+from ..admin.filter import Filter
 from ..model.clock import MILLISECOND
 from ..model.records import TaskRecord
 from . import times
-from .common import store
+from .common import admin
 
 _ARGUMENTS = ("handler", "info", "start", "digest", "due")
 _MOST = 1500  # characters of a URL; some servers refuse one of 4,000
@@ -67,9 +66,9 @@ def _candidates() -> Iterator[TaskRecord]:
     wanted = Filter(request.args.get("handler"), match=request.args.get("start"))
     if due := times.read("due"):
         nearby = wanted.narrowed(due_after=due - MILLISECOND, due_before=due + MILLISECOND)
-        yield from search.stream(search.task_sources(store(), nearby))
-    yield from search.stream(search.task_sources(store(), wanted))
+        yield from admin().find(nearby)
+    yield from admin().find(wanted)
 
 
 def look_up(handler_name: str, task_info: str) -> TaskRecord | None:
-    return inspection.get(store(), stored_task(handler_name, task_info))
+    return admin().get(handler_name, task_info)

@@ -6,11 +6,8 @@ from urllib.parse import urlencode
 from flask import g, redirect, request
 from werkzeug import Response
 
-from ..admin import changes
-from ..admin.actions import acting_as
-from ..admin.filter import Filter
-from ..api.scheduler import Scheduler
-from ..store import Store
+from .. import Scheduler
+from ..admin import Admin
 
 
 def scheduler() -> Scheduler:
@@ -18,14 +15,8 @@ def scheduler() -> Scheduler:
     return chosen
 
 
-def store() -> Store:
-    return scheduler()._store
-
-
-def remove(wanted: Filter) -> changes.Removed:
-    """If this process has a worker too, that hears of it at once, as with `remove_tasks`."""
-    with acting_as(g.user):
-        return changes.remove(store(), wanted, scheduler()._supervisor.note)
+def admin() -> Admin:
+    return Admin(scheduler())
 
 
 def link(screen: str, /, **arguments: Any) -> str:

@@ -3,13 +3,13 @@
 from flask import Blueprint, g, render_template, request
 from werkzeug import Response
 
-from ..admin import failed
+from ..admin import BulkAction
 from ..admin.actions import acting_as
 from ..admin.filter import Filter
 from ..model import durations
 from ..model.errors import InvalidValue
 from . import query, timeline
-from .common import report, store
+from .common import admin, report
 from .search import examples
 
 blueprint = Blueprint("failures", __name__)
@@ -20,7 +20,7 @@ _GROUPS = 50
 @blueprint.get("/failures")
 def show() -> str:
     wanted = query.wanted()
-    groups = failed.groups(store(), wanted)
+    groups = admin().groups(wanted)
     first = max(0, request.args.get("from", 0, type=int))
     shown = groups[first : first + _GROUPS]
     return render_template(
@@ -34,16 +34,16 @@ def show() -> str:
 
 
 @blueprint.get("/<any(retry, purge):action>")
-def ask(action: str) -> str:
+def ask(action: BulkAction) -> str:
     wanted = query.wanted()
-    count, pinned = failed.preview(store(), wanted, retrying=action == "retry")
+    count, pinned = admin().preview(action, wanted)
     return render_template(
         "retry_or_purge.html",
         action=action,
         wanted=wanted,
         arguments=query.arguments(),
         failed_before=pinned.given["failed_before"].isoformat(),
-        count=count,
+        count=count.total,
         examples=examples(pinned),
     )
 
@@ -52,14 +52,14 @@ def ask(action: str) -> str:
 def retry() -> Response:
     over = durations.parse(request.form.get("over", "").strip() or "0", needs_unit=True)
     with acting_as(g.user):
-        count = failed.retry(store(), _as_asked(), over.total_seconds())
+        count = admin().apply("retry", _as_asked(), over=over.total_seconds()).total
     return report("retried-many", "failures", count=count)
 
 
 @blueprint.post("/purge")
 def purge() -> Response:
     with acting_as(g.user):
-        count = failed.purge(store(), _as_asked())
+        count = admin().apply("purge", _as_asked()).total
     return report("purged-many", "failures", count=count)
 
 

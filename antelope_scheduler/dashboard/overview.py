@@ -7,9 +7,9 @@ from datetime import timedelta
 from flask import Blueprint, render_template, request
 from werkzeug import Response
 
-from ..admin.overview import HORIZONS, NO_HANDLER, Overview, gather
+from ..admin.overview import HORIZONS, NO_HANDLER, Overview
 from . import times
-from .common import link, report, scheduler, store
+from .common import admin, link, report, scheduler
 
 blueprint = Blueprint("overview", __name__)
 
@@ -28,7 +28,7 @@ class Bar:
 
 @blueprint.get("/")
 def show() -> str:
-    overview = gather(store())
+    overview = admin().overview()
     stats = overview.stats
     # One that is paused must be listed, or it could not be resumed.
     busiest = [*overview.by_handler, *sorted(stats.handlers - overview.by_handler.keys())]

@@ -8,13 +8,10 @@ from zoneinfo import ZoneInfo
 from flask import Blueprint, abort, render_template, request
 from werkzeug import Response
 
-from ..admin import search
 from ..admin.ticks import UpcomingTick
-from ..model.clock import now_ms
 from ..model.errors import InvalidValue
-from ..schedules.views import read_all, view
 from . import display, query, times
-from .common import report, scheduler, store
+from .common import admin, report, scheduler
 
 blueprint = Blueprint("schedules", __name__)
 
@@ -26,7 +23,7 @@ _LAST_YEAR = 9000
 @blueprint.get("/schedules")
 def show() -> str:
     wanted = query.wanted()
-    page = search.schedules(store(), wanted, cursor=request.args.get("cursor"), limit=_ROWS)
+    page = admin().page(wanted, "schedules", cursor=request.args.get("cursor"), limit=_ROWS)
     return render_template(
         "schedules.html",
         wanted=wanted,
@@ -77,8 +74,8 @@ def _ticks_from(
 
 @blueprint.get("/schedule")
 def one() -> str:
-    [(name, stored)] = read_all(store(), iter([request.args["name"].encode()]))
-    record, schedule = view(name, stored, None, now_ms()) or (None, None)
+    name = request.args["name"]
+    record, schedule = admin().schedule(name) or (None, None)
     return render_template("schedule.html", name=name, record=record, schedule=schedule)
 
 

@@ -1,13 +1,13 @@
 """The search screen, and cancelling all that it finds."""
 
-from flask import Blueprint, render_template
+from flask import Blueprint, g, render_template
 from werkzeug import Response
 
-from ..admin import changes, search
+from .. import acting_as
 from ..admin.filter import Filter
 from ..model.errors import InvalidValue
 from . import query, timeline
-from .common import remove, report, store
+from .common import admin, report
 
 blueprint = Blueprint("search", __name__)
 
@@ -26,8 +26,7 @@ def show() -> tuple[str, int]:
 @blueprint.get("/cancel")
 def ask_to_cancel() -> str:
     wanted = query.wanted()
-    changes.check_removal(wanted)
-    count = search.count(store(), wanted)
+    count, _ = admin().preview("remove", wanted)
     return render_template(
         "cancel.html",
         wanted=wanted,
@@ -39,10 +38,11 @@ def ask_to_cancel() -> str:
 
 @blueprint.post("/cancel")
 def cancel() -> Response:
-    removed = remove(query.wanted())
+    with acting_as(g.user):
+        removed = admin().apply("remove", query.wanted())
     return report("cancelled-many", "search", **query.arguments(), count=removed.total)
 
 
 def examples(wanted: Filter) -> list[timeline.Row]:
     """A few of the tasks that a bulk action would touch."""
-    return [timeline.row(each.state, each) for each in search.tasks(store(), wanted, limit=5).items]
+    return [timeline.row(each.state, each) for each in admin().page(wanted, limit=5).items]

@@ -5,12 +5,11 @@ from datetime import datetime, timedelta
 from flask import Blueprint, abort, g, render_template
 from werkzeug import Response
 
-from ..admin import changes
 from ..admin.actions import acting_as
 from ..admin.filter import Filter
 from ..model.errors import InvalidValue
 from . import address, display, timeline, times
-from .common import remove, report, store
+from .common import admin, report
 
 blueprint = Blueprint("task", __name__)
 
@@ -56,15 +55,15 @@ def change(action: str) -> Response:
 
 def _change(action: str, name: str, info: str) -> str:
     if action == "cancel":
-        removed = remove(Filter(name, info=info))
+        removed = admin().apply("remove", Filter(name, info=info))
         if removed.running:
             return "cancelled-running"
         return "cancelled" if removed.total else "missing"
     # Without the time that was shown, a renewal that has run since would run for next month.
     shown = _required("shown")
     if action == "move":
-        return changes.move(store(), name, info, _new_due_time(), shown=shown)
-    outcome = changes.run_now(store(), name, info, shown=shown)
+        return admin().move(name, info, _new_due_time(), shown=shown)
+    outcome = admin().run_now(name, info, shown=shown)
     return "made-due" if outcome == "moved" else outcome
 
 

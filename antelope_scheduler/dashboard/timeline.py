@@ -15,7 +15,7 @@ from ..admin import search
 from ..admin.filter import Filter
 from ..model.clock import EPOCH, LAST_MS, to_datetime
 from . import address
-from .common import link, store
+from .common import admin, link
 
 HISTORY = ("attempts", "actions")
 EVERYWHERE = ("waiting", "running", "failed", *HISTORY, "schedules")
@@ -78,14 +78,14 @@ def places_for(wanted: Filter) -> Sequence[str]:
     return [place for place in EVERYWHERE if wanted.admits(place)] or ["waiting"]
 
 
-def _look(place: str, wanted: Filter, **paging: Any) -> search.Page[Any]:
+def _look(place: str, wanted: Filter, **paging: Any) -> search.Results:
     if place == "attempts":
-        return search.attempts(store(), wanted, newest_first=True, **paging)
+        return admin().page(wanted, "attempts", newest_first=True, **paging)
     if place == "actions":
-        return search.actions(store(), wanted, newest_first=True, **paging)
+        return admin().page(wanted, "actions", newest_first=True, **paging)
     if place == "schedules":
-        return search.schedules(store(), wanted, **paging)
-    return search.tasks(store(), wanted.narrowed(state=place), **paging)
+        return admin().page(wanted, "schedules", **paging)
+    return admin().page(wanted.narrowed(state=place), **paging)
 
 
 def row(place: str, item: Any) -> Row:

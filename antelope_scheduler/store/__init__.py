@@ -9,8 +9,6 @@ from redis.exceptions import AskError, TryAgainError
 
 from ..model.logs import Notices
 from .admin.actions import Actions
-from .admin.plain_walk import PlainWalk
-from .admin.scanning import Scanner
 from .admin.walk import Walk, WalkBroken
 from .connection.link import Link, Meanwhile
 from .connection.private_server import client_for
@@ -51,7 +49,7 @@ class Store:
             link.before_first_use = Migration(link, keys, queue).run
         self.failures = Failures(link, keys, queue, settings.max_failed)
         self.views = Views(link, keys, queue)
-        self.scanner = Scanner(link, keys, queue)
+        self.reader = queue.reader
         self.actions = Actions(link, keys, settings.history)
         self.schedules = Schedules(link, keys, queue)
         self.tokens = Tokens(keys, queue)
@@ -90,9 +88,8 @@ class Store:
 
     def walk(self, visit: Callable[[Walk], Result]) -> Result:
         """Call `visit` with a walk over the whole queue, and with a new one if that breaks."""
-        kind = Walk if self.settings.atomic_claim else PlainWalk
         for _ in range(_MOST_WALKS):
-            with suppress(WalkBroken), kind(self.link, self.keys, self.queue) as walk:
+            with suppress(WalkBroken), Walk(self.link, self.keys, self.queue) as walk:
                 return visit(walk)
         raise WalkBroken
 

@@ -71,8 +71,10 @@ class Failures:
         if self._most is None:
             return
         while (excess := self._link.call("ZCARD", self._keys.failures) - self._most) > 0:
-            oldest = self._queue.pager.page_after(self._keys.failures, None, min(excess, CHUNK))
-            taken = self._queue.take_failed(oldest.entries, None) if oldest.entries else 0
+            oldest, *_ = self._queue.reader.page_after(
+                self._keys.failures, None, min(excess, CHUNK)
+            )
+            taken = self._queue.take_failed(oldest, None) if oldest else 0
             self._link.send([("INCRBY", self._keys.trimmed, taken)])  # a full Redis may refuse
             if monotonic() > self._trim_logged_at + _LOG_TRIMS_EVERY:
                 self._trim_logged_at = monotonic()

@@ -67,7 +67,7 @@ class Migration:
 
     def _move_failures(self) -> None:
         key = self._keys.old_failed
-        while page := self._queue.pager.page_after(key, None, RESTORE_CHUNK).entries:
+        while page := self._queue.reader.page_after(key, None, RESTORE_CHUNK)[0]:
             latest = {}  # A task could have several records. They come oldest first.
             for at, record in page:
                 header, _, task = record.partition(b"\n")
@@ -81,8 +81,8 @@ class Migration:
         """Version 1 lists only the counts that each handler has, so this reads the whole queue."""
         if not self._link.call("EXISTS", self._keys.old_retries):
             return
-        for page in self._queue.pager.walk(self._keys.queue):
-            for _, member in page:
+        for page in self._queue.reader.pages(self._keys.queue):
+            for _, member in page.entries:
                 if member.startswith(b"RETRY-") and wire.split(member)[0] > wire.NODE_RETRIES:
                     self._queue.note_retry(member)
         self._link.call("DEL", self._keys.old_retries)

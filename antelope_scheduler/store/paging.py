@@ -1,24 +1,33 @@
-"""Read a sorted set that others are changing, in pages of bounded cost."""
+"""The one way to read a sorted set that others are changing, in pages of bounded cost."""
 
-from collections.abc import Callable, Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from ..model.wire import Entry
 from .connection.link import Link
+from .scripts import Key, Script
+from .signatures import MeasurePage, ReadPage, SampleMembers
 
 Item = TypeVar("Item")
 
 PAGE_ENTRIES = 1000
 PAGE_BYTES = 2**20
+PLAIN_PAGE = 24  # Without a script, sizes are known only once they have arrived.
+_FIRST_PAGE = 250  # It is short, as a screen waits for it.
+_SIFTED_PAGE = 2500  # Those that pass go into one request, which may have 3,000 arguments.
+_RUN = 20  # members that a sample takes at one place
+_RUNS_IN_A_READ = 25
+_START_BYTES = 1000
 
-# Given a key, a rank and a count, returns at most that many entries, and if the set ends there.
-Reader = Callable[[bytes, int, int], tuple[list[Entry], bool]]
+# Given members, returns those that are worth a closer look. A read may do without it.
+Sieve = Callable[[Sequence[bytes]], list[bytes]]
 
 
 class Page(NamedTuple):
     entries: list[Entry]
-    rank: int  # of the first entry
-    ended: bool  # the set has nothing after these
+    last: Entry  # where the next read goes on
+    scanned: int
 
 
 def entries(reply: list[Any]) -> list[Entry]:
@@ -26,31 +35,59 @@ def entries(reply: list[Any]) -> list[Entry]:
     return list(zip(map(float, reply[1::2]), reply[::2], strict=True))
 
 
-class Pager:
-    def __init__(self, link: Link, read: Reader) -> None:
-        self._link = link
-        self._read = read
+class Reader:
+    """`run` runs a script, and is None in plain mode. With `is_quick`, pages may go without it."""
 
-    def page_after(self, key: bytes, after: Entry | None, size: int = PAGE_ENTRIES) -> Page:
+    def __init__(
+        self, link: Link, run: Callable[[Script[Any]], Any] | None, *, is_quick: bool = True
+    ) -> None:
+        self._link = link
+        self._run = run
+        self._is_quick = is_quick
+
+    def pages(
+        self,
+        key: bytes,
+        after: Entry | None = None,
+        below: float = math.inf,
+        sieve: Sieve | None = None,
+    ) -> Iterator[Page]:
+        """The set in order, up to a score. An entry that stays put is seen exactly once."""
+        has_ended, size = False, _FIRST_PAGE if self._run and self._is_quick else PAGE_ENTRIES
+        after = None if after == (-math.inf, b"") else after
+        while not has_ended:
+            if not (page := after and self._quick_page(key, after, sieve)):
+                found, _, has_ended = self.page_after(key, after, size)
+                if not found:
+                    return
+                page = Page(found, found[-1], len(found))
+            after = page.last
+            if below < math.inf and after[0] >= below:
+                page = page._replace(entries=[entry for entry in page.entries if entry[0] < below])
+                has_ended = True
+            yield page
+
+    def page_after(
+        self, key: bytes, after: Entry | None, size: int = PAGE_ENTRIES
+    ) -> tuple[list[Entry], int, bool]:
         """The entries that follow `after`, with no gap, whether or not that is still in the set.
 
-        They are read by rank, because an offset among equal scores costs time in proportion to it.
+        With them come the rank of the first, and whether the set ends there. They are read by
+        rank, because an offset among equal scores costs time in proportion to it.
         """
         if after is None:
             page, ended = self._read(key, 0, size)
-            return Page(page, 0, ended)
+            return page, 0, ended
         slack = 0
         while True:
             start = max(0, self._rank_up_to(key, after) - slack)
             page, ended = self._read(key, start, size + slack + 1)
             if start > 0 and not (page and page[0] <= after):
-                slack = min(
-                    4 * slack + 4, 4 * PAGE_ENTRIES
-                )  # the ranks shifted between the two calls
+                slack = min(4 * slack + 4, 4 * PAGE_ENTRIES)  # The ranks have just shifted.
                 continue
             fresh = [entry for entry in page if entry > after]
             if fresh or ended:
-                return Page(fresh, start + len(page) - len(fresh), ended)
+                return fresh, start + len(page) - len(fresh), ended
             slack //= 8  # the overlap filled the page
 
     def _rank_up_to(self, key: bytes, after: Entry) -> int:
@@ -70,25 +107,88 @@ class Pager:
             middle = (low + high) // 2
         return int(low) - 1
 
-    def walk(self, key: bytes, after: Entry | None = None) -> Iterator[list[Entry]]:
-        """The set in order. An entry that stays put throughout is seen exactly once."""
-        ended = False
-        while not ended:
-            page, _, ended = self.page_after(key, after)
-            if page:
-                after = page[-1]
-                yield page
+    def _read(self, key: bytes, rank: int, count: int) -> tuple[list[Entry], bool]:
+        """At most `count` entries, and whether the set ends there."""
+        if self._run:
+            reply = self._run(ReadPage(Key(key), rank, count, PAGE_BYTES))
+            return entries(reply.words), reply.has_ended
+        count = min(count, PLAIN_PAGE)
+        page = entries(self._link.call("ZRANGE", key, rank, rank + count - 1, "WITHSCORES"))
+        return page, len(page) < count
+
+    def _quick_page(self, key: bytes, after: Entry, sieve: Sieve | None) -> Page | None:
+        """A plain ZRANGE, which is several times quicker than reading in a script.
+
+        Returns None at the end of the set, among large members, and if the set has just changed.
+        """
+        if not (self._run and self._is_quick):
+            return None
+        most = _SIFTED_PAGE if sieve else PAGE_ENTRIES
+        rank, size = self._run(MeasurePage(Key(key), after[1], most, PAGE_BYTES))
+        if not size:
+            return None
+        end = rank + size - 1
+        if not sieve:
+            page = entries(self._link.call("ZRANGE", key, rank, end, "WITHSCORES"))
+            follows = len(page) > 1 and page[0] == after
+            return Page(page[1:], page[-1], len(page) - 1) if follows else None
+        # Scores cost more to send than members do, so only those that are needed are read.
+        first, members, last = self._link.pipeline(
+            ("ZRANGE", key, rank, rank, "WITHSCORES"),
+            ("ZRANGE", key, rank, end),
+            ("ZRANGE", key, end, end, "WITHSCORES"),
+        )
+        ends = members[:1] + members[-1:]
+        if not last or entries(first) != [after] or ends != [after[1], last[0]]:
+            return None
+        [until], kept = entries(last), sieve(members[1:])
+        scores = self._link.call("ZMSCORE", key, *kept) if kept else []
+        scored = ((float(score), m) for score, m in zip(scores, kept, strict=True) if score)
+        return Page(sorted(e for e in scored if after < e <= until), until, len(members) - 1)
+
+    def pages_backwards(self, key: bytes, before: Entry | None) -> Iterator[Page]:
+        """For a set of small members that is trimmed at its start, as the histories are."""
+        offset = 0
+        while True:
+            score = "+inf" if before is None else before[0]
+            limit = ("LIMIT", offset, PAGE_ENTRIES, "WITHSCORES")
+            page = entries(self._link.call("ZRANGE", key, score, "-inf", "BYSCORE", "REV", *limit))
+            if fresh := [entry for entry in page if before is None or entry < before]:
+                yield Page(fresh, fresh[-1], len(fresh))
+                before = fresh[-1]
+            if len(page) < PAGE_ENTRIES:
+                return
+            # Only when a whole page has one score does the next read have to skip anything.
+            offset = offset + PAGE_ENTRIES if page[-1][0] == score else 0
+
+    def size(self, key: bytes) -> int:
+        return int(self._link.call("ZCARD", key))
+
+    def sample(self, key: bytes, size: int, count: int) -> Iterator[bytes]:
+        """The starts of about `count` members, in short runs that are spread over the first `size`.
+
+        Each read is spread over all of those, so a caller that stops early still has a fair sample.
+        """
+        runs = min(count, size) // _RUN
+        ranks = [size * run // runs for run in range(runs)]
+        reads = math.ceil(runs / _RUNS_IN_A_READ)
+        for some in (ranks[read::reads] for read in range(reads)):
+            if self._run:
+                yield from self._run(SampleMembers(Key(key), some, _RUN, _START_BYTES, PAGE_BYTES))
+            else:
+                yield from (member for rank in some for _, member in self._read(key, rank, _RUN)[0])
+
+
+def hash_pages(link: Link, key: bytes, count: int = PAGE_ENTRIES) -> Iterator[dict[bytes, bytes]]:
+    cursor = None
+    while cursor != b"0":
+        cursor, words = link.call("HSCAN", key, cursor or 0, "COUNT", count)
+        yield dict(zip(words[::2], words[1::2], strict=True))
 
 
 def scan_hash(link: Link, key: bytes) -> dict[bytes, bytes]:
     """All of a hash whose values are small."""
-    fields: dict[bytes, bytes] = {}
-    cursor = b"0"
-    while True:
-        cursor, words = link.call("HSCAN", key, cursor, "COUNT", PAGE_ENTRIES)
-        fields.update(zip(words[::2], words[1::2], strict=True))
-        if int(cursor) == 0:
-            return fields
+    return {field: value for page in hash_pages(link, key) for field, value in page.items()}
 
 
 class Ahead(Iterator[Item]):

@@ -10,8 +10,8 @@ from . import tracebacks
 from .connection.link import Link, Meanwhile
 from .connection.refusals import is_refusal
 from .keys import Keys
-from .paging import PAGE_BYTES, Ahead, Pager, entries
-from .scripts import Key, Reply, Script, Scripts, read_reply, with_source
+from .paging import PAGE_BYTES, Ahead, Reader
+from .scripts import Reply, Script, Scripts, read_reply, with_source
 from .signatures import (
     Add,
     Added,
@@ -23,7 +23,6 @@ from .signatures import (
     Pause,
     QueuedTask,
     ReadData,
-    ReadPage,
     Remove,
     Removed,
     RemoveMembers,
@@ -90,13 +89,6 @@ class Changed(NamedTuple):
     failed: Sequence[int] = ()  # the positions of those whose failed record a removal has deleted
 
 
-class Found(NamedTuple):
-    score: float
-    retry: int | None  # the count in its member
-    worker: str | None = None  # if it is claimed
-    claimed_at: float | None = None
-
-
 class Failure(NamedTuple):
     at: float
     task: bytes
@@ -121,7 +113,7 @@ class Queue:
         self._keys = keys
         self._scripts = Scripts(keys)
         self.notices = Notices()
-        self.pager = Pager(link, self.read)
+        self.reader = Reader(link, self.run if self.has_scripts else None)
 
     def run(self, script: Script[Reply]) -> Reply:
         return read_reply(script, self._link.send([self._scripts.command(script)])[0])
@@ -184,12 +176,9 @@ class Queue:
         """Everywhere that each task is, at one instant for each."""
         return _in_pages(tasks, lambda some: self.run(Find(some, with_data, PAGE_BYTES)))
 
-    def find(self, tasks: Sequence[bytes]) -> list[Found | None]:
-        """Where each task is waiting, or else claimed. Of several members, it is the first due."""
-        return [*map(_found, self.states(tasks))]
-
     def alive(self, tasks: Sequence[bytes]) -> list[bool]:
-        return [found is not None for found in self.find(tasks)]
+        """Whether each task is waiting or claimed."""
+        return [bool(state.members or state.claim) for state in self.states(tasks)]
 
     def has_data(self) -> bool:
         """Whether any task has data."""
@@ -249,10 +238,6 @@ class Queue:
         """None if the server will not say."""
         return self.run(Now())
 
-    def read(self, key: bytes, rank: int, count: int) -> tuple[list[Entry], bool]:
-        page = self.run(ReadPage(Key(key), rank, count, PAGE_BYTES))
-        return entries(page.words), page.has_ended
-
     def wake(self) -> None:
         [reply] = self._link.send([("PUBLISH", self._keys.channel, wire.UPDATE)])
         if is_refusal(reply):
@@ -295,18 +280,6 @@ def due_times(due: float | Sequence[float] | None, count: int) -> Sequence[float
     if due is None:
         return ()
     return due if isinstance(due, Sequence) else [due] * count
-
-
-def _found(state: TaskState) -> Found | None:
-    def count(retry: bytes) -> int | None:
-        return None if retry == b"-" else int(retry)
-
-    if state.members:
-        first = min(state.members, key=lambda member: member.score)
-        return Found(first.score, count(first.retry))
-    if claim := state.claim:
-        return Found(claim.score, count(claim.retry), claim.worker, claim.at)
-    return None
 
 
 def _saved_task(saved: Saved) -> SavedTask:

@@ -345,6 +345,28 @@ class ReadPage(Script[PageReply]):
     most_bytes: int
 
 
+class Measured(NamedTuple):
+    rank: int
+    size: int  # 0 if the entry has gone, or those after it are large or few
+
+
+@dataclass(slots=True)
+class MeasurePage(Script[Measured]):
+    key: Key
+    member: bytes
+    most: int
+    most_bytes: int
+
+
+@dataclass(slots=True)
+class SampleMembers(Script[list[bytes]]):
+    key: Key
+    ranks: Sequence[int]
+    length: int
+    kept_bytes: int
+    most_bytes: int
+
+
 @dataclass(slots=True)
 class Now(Script[int]):
     pass

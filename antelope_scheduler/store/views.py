@@ -15,12 +15,13 @@ from ..model.clock import LEAST_DATE_MS, monotonic
 from ..model.wire import DEFAULT_KEY, PARKING
 from .connection.link import Link
 from .keys import Keys
-from .paging import entries, scan_hash
+from .paging import PAGE_BYTES, entries, scan_hash
 from .queue import Queue, member_of
 from .scripts import Command
 from .signatures import ReadLease
 
 _KEY_SEARCH_SECONDS = 0.5
+_DATA_STRIDE = 31
 _ALONE = 3  # crashes, as in leases.lua
 
 
@@ -101,20 +102,9 @@ class Views:
 
     def due_now(self, now: float) -> tuple[int, float]:
         """How many members are due, and the score of the last."""
+        key, newest = self._keys.queue, ("BYSCORE", "REV", "LIMIT", 0, 1, "WITHSCORES")
         count, last = self._link.pipeline(
-            ("ZCOUNT", self._keys.queue, "-inf", now),
-            (
-                "ZRANGE",
-                self._keys.queue,
-                now,
-                "-inf",
-                "BYSCORE",
-                "REV",
-                "LIMIT",
-                0,
-                1,
-                "WITHSCORES",
-            ),
+            ("ZCOUNT", key, "-inf", now), ("ZRANGE", key, now, "-inf", *newest)
         )
         return count, float(last[1]) if last else now
 
@@ -132,6 +122,14 @@ class Views:
             for each in self._queue.run(ReadLease(lease_id)):
                 member = member_of(each.task, each.retry)
                 yield ClaimedTask(each.score, member, worker, at, each.change == b"removed")
+
+    def data_pages(self, tasks: Sequence[bytes]) -> Iterator[list[bytes | None]]:
+        """The data of up to 2,500 tasks, in order. A sample tells whether it fits one reply."""
+        sample = self._queue.read_data(tasks[::_DATA_STRIDE])
+        if sum(len(text or b"") for text in sample) * _DATA_STRIDE <= PAGE_BYTES:
+            yield self._link.call("HMGET", self._keys.data, *tasks)
+        else:
+            yield from ([text] for text in self._queue.read_data(tasks))
 
     def due_times(self, lease_id: bytes) -> dict[int, float]:
         """Of the tasks that are still in a lease, by their index."""

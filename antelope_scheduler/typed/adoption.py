@@ -106,8 +106,9 @@ class _Adopter:
         self.tally = _Tally(old_name)
 
     def visit(self, walk: Walk) -> None:
-        for page in walk.every_task():
-            tasks = [task for task in dict.fromkeys(page) if self._has_old_form(task)]
+        for _, entries in walk.everything():
+            page = dict.fromkeys(wire.first_attempt(member) for _, member in entries)
+            tasks = [task for task in page if self._has_old_form(task)]
             while tasks:
                 tasks = self._rename(tasks, walk)
 

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from antelope_scheduler import InvalidValue, acting_as
-from antelope_scheduler.admin import changes
+from antelope_scheduler.admin import Admin
 
 from ..support import KEY, PAST, fail, until
 from ..support.servers import Server
@@ -104,26 +104,26 @@ def test_a_full_redis_still_removes_though_it_cannot_record_that(make, caplog):
 
 
 def test_a_button_that_is_pressed_too_late_changes_nothing(keeping, db):
-    store = keeping._store
+    admin = Admin(keeping)
     keeping.add_task("mail", LATER + 0.1234, "renewal")
     shown = keeping.get_task("mail", "renewal").due_at
     keeping.add_task("mail", LATER + 1, "renewal")
-    assert changes.run_now(store, "mail", "renewal", shown=shown) == "changed"
-    assert changes.move(store, "mail", "renewal", 0, shown=shown) == "changed"
-    assert changes.move(store, "mail", "gone", 0, shown=shown) == "missing"
+    assert admin.run_now("mail", "renewal", shown=shown) == "changed"
+    assert admin.move("mail", "renewal", 0, shown=shown) == "changed"
+    assert admin.move("mail", "gone", 0, shown=shown) == "missing"
     assert db.zrange(KEY, 0, -1, withscores=True) == [(b"mail:renewal", LATER + 1)]
     keeping.add_task("mail", LATER + 0.1234, "renewal")
-    assert changes.run_now(store, "mail", "renewal", shown=shown) == "moved"
+    assert admin.run_now("mail", "renewal", shown=shown) == "moved"
     keeping.run_tasks()
-    assert changes.run_now(store, "mail", "renewal", shown=shown) == "changed"
+    assert admin.run_now("mail", "renewal", shown=shown) == "changed"
     shown = keeping.get_task("mail", "renewal").failed_at
-    assert changes.run_now(store, "mail", "renewal", shown=shown) == "retried"
+    assert admin.run_now("mail", "renewal", shown=shown) == "retried"
 
 
 def test_a_button_moves_the_member_that_was_shown(keeping, db):
     db.zadd(KEY, {"RETRY-1:mail:x": LATER, "mail:x": LATER + 1})
     _, next_run = keeping.list_tasks()
-    assert changes.run_now(keeping._store, "mail", "x", shown=next_run.due_at) == "moved"
+    assert Admin(keeping).run_now("mail", "x", shown=next_run.due_at) == "moved"
     assert db.zscore(KEY, "mail:x") < db.zscore(KEY, "RETRY-1:mail:x") == LATER
 
 
@@ -235,7 +235,7 @@ def test_a_task_that_is_not_utf_8_can_be_changed_by_the_info_that_its_record_has
     db.zadd(KEY, {b"mail:\xff": LATER})
     [record] = keeping.list_tasks()
     assert keeping.get_task("mail", record.task_info) == record
-    assert changes.run_now(keeping._store, "mail", record.task_info) == "moved"
+    assert Admin(keeping).run_now("mail", record.task_info) == "moved"
     assert keeping.remove_tasks("mail", info=record.task_info) == 1
     assert [each.task_info for each in keeping.list_actions()] == [record.task_info] * 2
 

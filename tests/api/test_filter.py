@@ -9,7 +9,7 @@ import pytest
 from freezegun import freeze_time
 
 from antelope_scheduler import InvalidValue, Schedule, Skip
-from antelope_scheduler.admin import search
+from antelope_scheduler.admin import Admin
 from antelope_scheduler.admin.filter import Filter, parse_where
 
 from ..support import KEY, PAST
@@ -142,35 +142,32 @@ def test_pages_add_up_to_the_whole_list(make, db, gate):
     whole = [*scheduler.list_tasks()]
     assert len(whole) == 41
     for limit in (1, 7, 100):
-        assert items(search.tasks, scheduler._store, Filter(), limit=limit) == whole
-    count = search.count(scheduler._store, Filter())
+        assert items(Admin(scheduler).page, Filter(), limit=limit) == whole
+    count = Admin(scheduler).count(Filter())
     assert (count.waiting, count.running, count.failed) == (30, 2, 9)
-    assert count.last_failure == whole[-1].failed_at
 
 
 def test_a_search_that_runs_out_of_time_goes_on_from_its_cursor(leased, db):
     db.zadd(KEY, {f"mail:{n}": PAST for n in range(10_000)})
     wanted = Filter(match="999")
-    found = [*pages(search.tasks, leased._store, wanted, seconds=0)]
+    found = [*pages(Admin(leased).page, wanted, seconds=0)]
     assert len(found) > 2
     assert sum(page.scanned for page in found) == 10_000
     assert [item for page in found for item in page.items] == [*leased.list_tasks(match="999")]
-    assert sum(each.total for each in pages(search.count, leased._store, wanted, seconds=0)) == 19
+    assert Admin(leased).count(wanted).total == 19
 
 
 def test_a_cursor_outlives_its_task(leased, db):
     db.zadd(KEY, {f"mail:{n}{'x' * 1000}": PAST for n in range(4)})
-    first = search.tasks(leased._store, Filter(), limit=2)
+    first = Admin(leased).page(Filter(), limit=2)
     db.zremrangebyrank(KEY, 0, 1)
-    assert search.tasks(leased._store, Filter(), cursor=first.cursor).items == [
-        *leased.list_tasks()
-    ]
+    assert Admin(leased).page(Filter(), cursor=first.cursor).items == [*leased.list_tasks()]
 
 
 @pytest.mark.parametrize("cursor", ["x", "é", "OSAxICBh", "MCBuYW4gIGE"])
 def test_a_cursor_that_we_did_not_give_is_refused(leased, cursor):
     with pytest.raises(InvalidValue, match="cursor"):
-        search.tasks(leased._store, Filter(), cursor=cursor)
+        Admin(leased).page(Filter(), cursor=cursor)
 
 
 def test_the_history_is_paged_in_both_directions(make):
@@ -180,10 +177,10 @@ def test_the_history_is_paged_in_both_directions(make):
         with freeze_time(datetime(2030, 1, 1, start, tzinfo=UTC)):
             scheduler.add_tasks(("mail", 0, f"{n}".ljust(900, "x")) for n in range(count))
             scheduler.run_tasks()
-    whole, store = [*scheduler.list_attempts()], scheduler._store
+    whole, admin = [*scheduler.list_attempts()], Admin(scheduler)
     assert len(whole) == 1210
-    assert items(search.attempts, store, Filter(), limit=400) == whole
-    assert items(search.attempts, store, Filter(), limit=400, newest_first=True) == whole[::-1]
+    assert items(admin.page, Filter(), "attempts", limit=400) == whole
+    assert items(admin.page, Filter(), "attempts", limit=400, newest_first=True) == whole[::-1]
 
 
 def test_schedules_are_found_by_name_and_payload(leased):
@@ -192,7 +189,7 @@ def test_schedules_are_found_by_name_and_payload(leased):
         leased.save_schedule(Schedule(f"r{n}", "@daily", "mail", missed=Skip(), payload={"u": n}))
 
     def names(**conditions):
-        found = items(search.schedules, leased._store, Filter(**conditions), limit=5)
+        found = items(Admin(leased).page, Filter(**conditions), "schedules", limit=5)
         return [record.name for record, _ in found]
 
     assert names() == names(handler_name="mail") == [each.name for each in leased.list_schedules()]
@@ -229,8 +226,8 @@ def test_a_search_sees_each_task_that_stays_once_while_others_come_and_go(
 def test_a_page_is_bounded_by_bytes_where_large_tasks_follow_small_ones(leased, db):
     db.zadd(KEY, {f"mail:{n}": n for n in range(1000)})
     db.zadd(KEY, {f"mail:{n}{'x' * 100_000}": PAST for n in range(200)})
-    pages = leased._store.scanner.forwards(KEY.encode(), None)
-    assert max(sum(len(member) for _, member in page.found) for page in pages) < 7_000_000
+    pages = leased._store.reader.pages(KEY.encode())
+    assert max(sum(len(member) for _, member in page.entries) for page in pages) < 7_000_000
 
 
 def test_large_data_is_searched_too(leased):
@@ -242,9 +239,9 @@ def test_large_data_is_searched_too(leased):
 @pytest.mark.parametrize("conditions", [{}, {"match": "x"}])
 def test_a_search_does_not_follow_its_last_task_when_that_is_moved(leased, db, conditions):
     db.zadd(KEY, {f"mail:x{n}": PAST + n for n in range(3000)})
-    first = search.tasks(leased._store, Filter(**conditions), limit=10)
+    first = Admin(leased).page(Filter(**conditions), limit=10)
     db.zadd(KEY, {"mail:x9": PAST + 1000.5})
-    second = search.tasks(leased._store, Filter(**conditions), cursor=first.cursor, limit=1)
+    second = Admin(leased).page(Filter(**conditions), cursor=first.cursor, limit=1)
     assert infos(second.items) == ["x10"]
 
 

@@ -2,8 +2,6 @@
 
 import io
 import json
-import math
-import random
 import re
 import signal
 import subprocess
@@ -13,9 +11,8 @@ import pytest
 from freezegun import freeze_time
 
 from antelope_scheduler import InvalidValue, Schedule, Skip
-from antelope_scheduler.cli.records import print_records
 
-from ..support import KEY, PAST, PATIENCE, ROOT, now_ms, until
+from ..support import KEY, PATIENCE, ROOT, until
 from .test_commands import NASTY, cli, objects
 
 __all__ = ["cli"]
@@ -215,17 +212,6 @@ def test_status_counts_ticks_and_names_what_no_worker_will_handle(cli, leased, c
     [status] = objects(cli("status", "--json"))
     assert status["hints"]["unhandled_later"].endswith("handles: mial (1).")
     assert sum(status["ticks_when"].values()) == 7
-
-
-@pytest.mark.parametrize("as_json", [False, True])
-def test_the_quick_way_to_list_prints_what_the_records_would(cli, leased, db, capsys, as_json):
-    rng = random.Random(1)
-    scores = [0, -1, math.inf, 1e15, PAST + 999.9996, PAST + 999.9994, now_ms()]
-    members = ["a:b", "é:é", "RETRY-1:a:b", "RETRY-x:y", "junk", ":", f"{NASTY}x:{NASTY}"]
-    db.zadd(KEY, {f"{member}{score}": score for member in members for score in scores})
-    db.zadd(KEY, {b"a:\xff%d" % n: rng.uniform(0, 2.5e14) for n in range(100)})
-    print_records(leased.list_tasks(), as_json)
-    assert cli("list", *["--json"][:as_json]).stdout == capsys.readouterr().out
 
 
 @pytest.mark.slow

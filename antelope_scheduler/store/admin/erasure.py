@@ -6,7 +6,7 @@ from functools import partial
 from .. import tracebacks
 from ..connection.link import Link
 from ..keys import Keys
-from ..paging import PAGE_ENTRIES
+from ..paging import hash_pages
 from ..scripts import Command
 
 _DATA_PAGE = 100  # Each may be a mebibyte.
@@ -20,9 +20,9 @@ class Erasure:
         self._link = link
         self._keys = keys
 
-    def data(self) -> Iterator[list[tuple[bytes, bytes]]]:
+    def data(self) -> Iterator[dict[bytes, bytes]]:
         """Pages of tasks with their data. That includes what a removal by Node has left behind."""
-        return self._scan(self._keys.data, _DATA_PAGE)
+        return hash_pages(self._link, self._keys.data, _DATA_PAGE)
 
     def delete_entries(self, key: bytes, entries: list[bytes]) -> int:
         """From one of the histories."""
@@ -35,17 +35,21 @@ class Erasure:
         """
         keys, shared, count = self._keys, set[bytes](), 0
         rewrite = partial(tracebacks.censor_shared, censor)
-        for page in self._scan(keys.tracebacks, PAGE_ENTRIES):
+        for page in hash_pages(self._link, keys.tracebacks):
             # A field that ends in `#` has the number of errors that share a traceback.
-            digests = [d for d, text in page if not d.endswith(b"#") and rewrite(text) != text]
+            digests = [
+                d for d, text in page.items() if not d.endswith(b"#") and rewrite(text) != text
+            ]
             shared.update(digests)
             if digests and not dry_run:
                 self._rewrite(keys.tracebacks, digests, rewrite)
         rewrite = partial(tracebacks.censor_own, censor)
-        for page in self._scan(keys.errors, PAGE_ENTRIES):
-            own = [field for field, stored in page if rewrite(stored) != stored]
+        for page in hash_pages(self._link, keys.errors):
+            own = [field for field, stored in page.items() if rewrite(stored) != stored]
             sharing = [
-                field for field, stored in page if tracebacks.shared_digest(stored) in shared
+                field
+                for field, stored in page.items()
+                if tracebacks.shared_digest(stored) in shared
             ]
             count += sum(field.partition(b":")[0] not in ignored for field in {*own, *sharing})
             if own and not dry_run:
@@ -58,9 +62,3 @@ class Erasure:
             return [("HSET", key, field, rewrite(text)) for field, text in pairs if text]
 
         self._link.transact(("HMGET", key, *fields), decide)
-
-    def _scan(self, key: bytes, count: int) -> Iterator[list[tuple[bytes, bytes]]]:
-        cursor = None
-        while cursor != b"0":
-            cursor, words = self._link.call("HSCAN", key, cursor or 0, "COUNT", count)
-            yield [*zip(words[::2], words[1::2], strict=True)]

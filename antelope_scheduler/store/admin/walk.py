@@ -9,26 +9,28 @@ long that it was ended, the notes are incomplete and the walk begins again.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from typing import Any, Self
 
 from redis import RedisError
 
-from ...model import wire
 from ...model.clock import now_ms
 from ...model.errors import SchedulerError
 from ...model.wire import PARKING, Entry
 from ..connection.link import Link, checked
 from ..keys import Keys
 from ..leases import new_id
-from ..paging import PAGE_BYTES, Pager, entries
+from ..paging import Reader
 from ..queue import Queue, member_of
-from ..scripts import Command, Key, Reply, Script, Scripts, read_reply
-from ..signatures import EndWalk, ReadLease, ReadPage, StepWalk
+from ..scripts import Command, Reply, Script, Scripts, read_reply
+from ..signatures import EndWalk, ReadLease, StepWalk
 
 _LIFETIME_MS = 60_000  # after its last step
 _SOON_MS = 3_600_000
+_STATES = ("waiting", "running", "failed")
+
+Part = tuple[str, list[Entry]]  # a state, and members that are in it
 
 
 class WalkBroken(SchedulerError):
@@ -42,75 +44,77 @@ class WalkBroken(SchedulerError):
 
 
 class Walk:
-    """A context manager. Read its four parts in the order in which they stand here."""
+    """A context manager. Read `everything`, or its four parts in the order in which they stand.
 
-    def __init__(self, link: Link, keys: Keys, queue: Queue) -> None:
+    A walk that is not watched writes nothing, and knows of no task that moves. That is for plain
+    mode, and for a server that takes no writes.
+    """
+
+    def __init__(self, link: Link, keys: Keys, queue: Queue, *, is_watched: bool = True) -> None:
         self._link = link
         self._keys = keys
         self._queue = queue
+        self._is_watched = is_watched and queue.has_scripts
         self._scripts = Scripts(keys)
-        self._pager = Pager(link, self._read_page)
+        self._reader = Reader(link, self._run if queue.has_scripts else None, is_quick=False)
         self.id = new_id()
         self._step = 0
 
     def __enter__(self) -> Self:
-        self._queue.run(StepWalk(self.id, 0, _LIFETIME_MS))
+        if self._is_watched:
+            self._queue.run(StepWalk(self.id, 0, _LIFETIME_MS))
         return self
 
     def __exit__(self, *_: object) -> None:
-        with suppress(RedisError):  # Then it lapses instead.
-            self._queue.run(EndWalk(self.id))
+        if self._is_watched:
+            with suppress(RedisError):  # Then it lapses instead.
+                self._queue.run(EndWalk(self.id))
 
-    def waiting(self, first: float = -math.inf, last: float = math.inf) -> Iterator[list[Entry]]:
-        """At least those that are due from `first` to `last`."""
-        for page in self._pager.walk(self._keys.queue, (first, b"") if first > -math.inf else None):
-            yield [entry for entry in page if entry[1] != PARKING]
-            if page[-1][0] > last:
-                return
+    def everything(
+        self, states: Container[str] = _STATES, first: float = -math.inf, below: float = math.inf
+    ) -> Iterator[Part]:
+        """At least the tasks in these states, and due in this range. One may come several times."""
+        if "waiting" in states:
+            yield from (("waiting", page) for page in self.waiting(first, below))
+        if "running" in states:
+            yield from (("running", page) for page in self.claimed())
+        if "failed" in states:
+            yield from (("failed", page) for page in self.failed())
+        for tasks in self.moved():
+            yield from whereabouts(self._queue, tasks)
+        if "waiting" in states:
+            # Node and plain mode note no moves. What they have put back is mostly due soon.
+            soon = min(below, now_ms() + _SOON_MS)
+            yield from (("waiting", page) for page in self.waiting(first, soon))
+
+    def waiting(self, first: float = -math.inf, below: float = math.inf) -> Iterator[list[Entry]]:
+        for page in self._reader.pages(self._keys.queue, (first, b""), below):
+            yield [entry for entry in page.entries if entry[1] != PARKING]
 
     def claimed(self) -> Iterator[list[Entry]]:
         """The tasks of each lease, as the members and scores that they had."""
-        [claims] = checked([self._send_with_step(("HGETALL", self._keys.claims))])
-        for lease_id in claims[::2]:
-            tasks = self._run_with_step(ReadLease(lease_id))
-            yield [(each.score, member_of(each.task, each.retry)) for each in tasks]
+        if self._queue.has_scripts:
+            [claims] = checked([self._send(("HGETALL", self._keys.claims))])
+            for lease_id in claims[::2]:
+                tasks = self._run(ReadLease(lease_id))
+                yield [(each.score, member_of(each.task, each.retry)) for each in tasks]
 
     def failed(self) -> Iterator[list[Entry]]:
-        return self._pager.walk(self._keys.failures)
+        return (page.entries for page in self._reader.pages(self._keys.failures))
 
     def moved(self) -> Iterator[list[bytes]]:
         """The tasks that have moved or changed since the walk began. Some may be gone by now."""
-        own_score = float(self.id)
-        after, has_ended = (own_score, b""), False
-        while not has_ended:
-            page, _, has_ended = self._pager.page_after(self._keys.moved, after)
-            own = [entry for entry in page if entry[0] == own_score]
-            has_ended = has_ended or len(own) < len(page)
-            if own:
-                after = own[-1]
-                yield [note[len(self.id) :] for _, note in own]
+        if self._is_watched:
+            own = float(self.id)
+            for page in self._reader.pages(self._keys.moved, (own, b""), own + 1):
+                yield [note[len(self.id) :] for _, note in page.entries]
 
-    def every_task(self) -> Iterator[list[bytes]]:
-        """All four parts, as pages of `handler:info`. A task may come more than once."""
-        for part in (self.waiting, self.claimed, self.failed):
-            for page in part():
-                yield [wire.first_attempt(member) for _, member in page]
-        yield from self.moved()
-        # Node, plain mode and release 0.2 note nothing. What they put back is mostly due soon.
-        until = now_ms() + _SOON_MS
-        for page in self.waiting():
-            yield [wire.first_attempt(member) for _, member in page]
-            if page and page[-1][0] > until:
-                return
+    def _run(self, script: Script[Reply]) -> Reply:
+        return read_reply(script, self._send(self._scripts.command(script)))
 
-    def _read_page(self, key: bytes, rank: int, count: int) -> tuple[list[Entry], bool]:
-        page = self._run_with_step(ReadPage(Key(key), rank, count, PAGE_BYTES))
-        return entries(page.words), page.has_ended
-
-    def _run_with_step(self, script: Script[Reply]) -> Reply:
-        return read_reply(script, self._send_with_step(self._scripts.command(script)))
-
-    def _send_with_step(self, read: Command) -> Any:
+    def _send(self, read: Command) -> Any:
+        if not self._is_watched:
+            return self._link.send([read])[0]
         self._step += 1
         step = StepWalk(self.id, self._step, _LIFETIME_MS)
         reply, stepped = self._link.send([read, self._scripts.command(step)])
@@ -119,11 +123,13 @@ class Walk:
         return reply
 
 
-class ReadOnlyWalk(Walk):
-    """For a server that takes no writes. It needs no `with`, and knows of no task that moves."""
-
-    def moved(self) -> Iterator[list[bytes]]:
-        return iter(())
-
-    def _send_with_step(self, read: Command) -> Any:
-        return self._link.send([read])[0]
+def whereabouts(queue: Queue, tasks: list[bytes]) -> Iterator[Part]:
+    """Where these tasks are now."""
+    found: dict[str, list[Entry]] = {state: [] for state in _STATES}
+    for task, state in zip(tasks, queue.states(tasks), strict=True):
+        found["waiting"] += ((each.score, member_of(task, each.retry)) for each in state.members)
+        if state.claim:
+            found["running"].append((state.claim.score, member_of(task, state.claim.retry)))
+        if state.failed_at is not None:
+            found["failed"].append((state.failed_at, task))
+    return iter(found.items())

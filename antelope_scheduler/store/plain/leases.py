@@ -82,7 +82,7 @@ class PlainLeases(Leases):
         # A pause that has ended still holds back new tasks, until its earlier ones have run.
         barring = pauses | {other.reason for other in others if other.start.score < start.score}
         after = None if start == FRONT else (start.score, start.member)
-        page, rank, has_ended = self._queue.pager.page_after(keys.queue, after)
+        page, rank, has_ended = self._queue.reader.page_after(keys.queue, after)
 
         rest: Position | None = start
         next_due = None

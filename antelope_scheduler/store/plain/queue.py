@@ -10,12 +10,11 @@ from ...model.errors import InvalidValue
 from ...model.wire import Entry
 from .. import tracebacks
 from ..connection.link import Meanwhile, checked
-from ..paging import entries
+from ..paging import PLAIN_PAGE
 from ..queue import Change, Changed, Failure, Queue, Saved, Withdraw, due_times, retry_word
 from ..scripts import Command
 from ..signatures import Member, Renaming, TaskState
 
-_PAGE = 24  # members. Their sizes are known only once they have arrived, so pages stay short.
 _FLAGS: dict[str, tuple[str, ...]] = {
     "always": (),
     "never": ("NX",),
@@ -214,8 +213,8 @@ class PlainQueue(Queue):
             yield TaskState(members, None, failed_at and float(failed_at), next(data, None))
 
     def read_data(self, tasks: Sequence[bytes]) -> Iterator[bytes | None]:
-        for start in range(0, len(tasks), _PAGE):
-            yield from self._link.call("HMGET", self._keys.data, *tasks[start : start + _PAGE])
+        for start in range(0, len(tasks), PLAIN_PAGE):
+            yield from self._link.call("HMGET", self._keys.data, *tasks[start : start + PLAIN_PAGE])
 
     def restore(self, chunks: Iterable[Sequence[Saved]], *, replace: bool) -> int:
         return sum(self._restore(chunk, replace) for chunk in chunks)
@@ -283,11 +282,6 @@ class PlainQueue(Queue):
             seconds, micros = self._link.call("TIME")
             return int(seconds) * 1000 + int(micros) / 1000
         return None
-
-    def read(self, key: bytes, rank: int, count: int) -> tuple[list[Entry], bool]:
-        count = min(count, _PAGE)
-        page = entries(self._link.call("ZRANGE", key, rank, rank + count - 1, "WITHSCORES"))
-        return page, len(page) < count
 
 
 def _moves(how: str, former: float, score: float) -> bool:

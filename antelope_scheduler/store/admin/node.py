@@ -13,11 +13,11 @@ parking, the timers are drawn forward with a decoy: a member with no `:`, which 
 import math
 import time
 
-from ..model import wire
-from ..model.clock import monotonic
-from ..model.wire import Entry
-from .connection.link import Link
-from .keys import Keys
+from ...model import wire
+from ...model.clock import monotonic
+from ...model.wire import Entry
+from ..connection.link import Link
+from ..keys import Keys
 
 _PARKING = b""
 _DECOY = b"antelope-scheduler takeover"

@@ -1,59 +1,72 @@
-"""The places where a search looks. Each can be read from a cursor, a stretch at a time."""
+"""The places where a search looks. Each says which of its entries a filter selects."""
 
-import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import repeat
-from typing import Any, Generic, TypeVar
+from dataclasses import dataclass
+from itertools import dropwhile, islice, repeat
+from typing import Any
 
 from ..model import wire
-from ..model.clock import score_datetime
+from ..model.clock import now_ms, score_datetime
 from ..model.data import decode as decode_data
+from ..model.js_json import stringify
 from ..model.records import TaskRecord
 from ..model.wire import PARKING, Entry
+from ..schedules.views import View, views
 from ..store import Store
 from ..store.admin import actions as stored_actions
-from ..store.admin.scanning import Sieve, Stretch
 from ..store.failures import Kind
 from ..store.history import Attempt, decode
-from ..store.paging import chunked
+from ..store.paging import Page, chunked
 from ..store.queue import Failure
 from . import actions
 from .actions import ActionRecord
 from .filter import Filter
 
-Item = TypeVar("Item")
-_Data = dict[str, Any] | None
+_NAMES = 200  # schedules in one read
 
 
-class Source(ABC, Generic[Item]):
-    state: str  # as `Filter.admits` takes it
+@dataclass
+class Count:
+    """Of the tasks that were found or changed, by their state."""
+
+    waiting: int = 0
+    running: int = 0
+    failed: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.waiting + self.running + self.failed
+
+
+class Place(ABC):
+    state = "attempt"  # as `Filter.admits` takes it
 
     def __init__(self, store: Store, wanted: Filter, newest_first: bool = False) -> None:
         self.store = store
         self.wanted = wanted
-        self.newest_first = newest_first  # only the histories can be read that way
-        self._scanner = store.scanner
+        self._newest_first = newest_first  # Only the histories can be read that way.
 
-    def scan(self, after: Entry | None = None) -> Iterator[Stretch]:
+    def scan(self, after: Entry | None = None) -> Iterator[Page]:
         """The entries that the filter selects."""
         if self.wanted.admits(self.state):
-            for stretch in self.read(after):
-                yield stretch._replace(found=self.choose(stretch.found))
+            for page in self.read(after):
+                yield page._replace(entries=self.choose(page.entries))
 
     @abstractmethod
-    def read(self, after: Entry | None) -> Iterator[Stretch]:
+    def read(self, after: Entry | None) -> Iterator[Page]:
         """The entries that the filter might select."""
 
     @abstractmethod
     def choose(self, entries: list[Entry]) -> list[Entry]: ...
 
     @abstractmethod
-    def describe(self, entries: list[Entry]) -> Iterable[Item]: ...
+    def describe(self, entries: list[Entry]) -> Iterable[Any]:
+        """Their records. They come one at a time where each may have a mebibyte of data."""
 
 
-class Tasks(Source[TaskRecord]):
-    """A source whose entries are members, as the queue has them."""
+class _Tasks(Place):
+    """A place whose entries are members, as the queue has them."""
 
     def choose(self, entries: list[Entry]) -> list[Entry]:
         wanted = self.wanted
@@ -61,25 +74,13 @@ class Tasks(Source[TaskRecord]):
             return entries
         likely = set(self._sieve([member for _, member in entries]))
         entries = [entry for entry in entries if entry[1] in likely] if likely else []
-        if wanted.info is None and not wanted.reads_data and b":" not in (wanted.name or b""):
-            # The sieve has compared the names, except those of retries.
-            return [e for e in entries if not e[1].startswith(b"RETRY-") or wanted(e[1])]
-        data = self._data([m for _, m in entries]) if wanted.reads_data else repeat(None)
+        data = self._data(entries) if wanted.reads_data else repeat(None)
         return [entry for entry, text in zip(entries, data, strict=False) if wanted(entry[1], text)]
 
-    def describe(self, entries: list[Entry]) -> Iterator[TaskRecord]:
-        """One at a time, as each may have a mebibyte of data."""
-        data = map(decode_data, self._data([member for _, member in entries]))
-        return self._records(entries, data)
-
-    @abstractmethod
-    def _records(self, entries: list[Entry], data: Iterator[_Data]) -> Iterator[TaskRecord]:
-        """`data` gives each entry's in turn."""
-
-    def _data(self, members: Sequence[bytes]) -> Iterator[bytes | None]:
-        if not (members and self.store.queue.has_data()):
+    def _data(self, entries: list[Entry]) -> Iterator[bytes | None]:
+        if not (entries and self.store.queue.has_data()):
             return repeat(None)
-        return self.store.queue.read_data(_tasks_of(members))
+        return self.store.queue.read_data(_tasks_of([member for _, member in entries]))
 
     def _sieve(self, members: Sequence[bytes]) -> list[bytes]:
         """Leaves out what the filter is sure not to select, and is much quicker than that."""
@@ -93,27 +94,22 @@ class Tasks(Source[TaskRecord]):
         if not (wanted.reads_data and members and self.store.queue.has_data()):
             return kept
         likely, done = set(kept), 0
-        for texts in self._scanner.data_pages(_tasks_of(members)):
+        for texts in self.store.views.data_pages(_tasks_of(members)):
             found = set(wanted.sift([text for text in texts if text]))
             if found:
                 likely.update(members[done + at] for at, text in enumerate(texts) if text in found)
             done += len(texts)
         return [member for member in members if member in likely]
 
-    def _sieve_if_any(self) -> Sieve | None:
-        """None if it would keep every member, as reading all the scores at once is then quicker."""
-        return self._sieve if self.wanted.reads_member else None
 
-
-class Waiting(Tasks):
+class Waiting(_Tasks):
     state = "waiting"
 
-    def read(self, after: Entry | None) -> Iterator[Stretch]:
+    def read(self, after: Entry | None) -> Iterator[Page]:
         wanted = self.wanted
-        if after is None and wanted.due_after > -math.inf:
-            after = (wanted.due_after, b"")
-        sieve = _retries if wanted.reads_error else self._sieve_if_any()
-        return self._scanner.forwards(self.store.keys.queue, after, sieve, wanted.due_before)
+        sieve = _retries if wanted.reads_error else self._sieve if wanted.reads_member else None
+        start = after or (wanted.due_after, b"")
+        return self.store.reader.pages(self.store.keys.queue, start, wanted.due_before, sieve)
 
     def choose(self, entries: list[Entry]) -> list[Entry]:
         wanted = self.wanted
@@ -126,8 +122,8 @@ class Waiting(Tasks):
         errors = self._errors(chosen)
         return [entry for entry in chosen if wanted.fits_error(errors.get(entry[1]))]
 
-    def _records(self, entries: list[Entry], data: Iterator[_Data]) -> Iterator[TaskRecord]:
-        errors = self._errors(entries)
+    def describe(self, entries: list[Entry]) -> Iterator[TaskRecord]:
+        errors, data = self._errors(entries), map(decode_data, self._data(entries))
         for score, member in entries:
             yield member_record(member, "waiting", score, error=errors.get(member), data=next(data))
 
@@ -137,15 +133,16 @@ class Waiting(Tasks):
         return {m: error[1] for m, error in zip(retries, kept, strict=True) if error and error[1]}
 
 
-class Running(Tasks):
+class Running(_Tasks):
     state = "running"
 
-    def read(self, after: Entry | None) -> Iterator[Stretch]:
+    def read(self, after: Entry | None) -> Iterator[Page]:
         self._claimed = {(each.score, each.member): each for each in self.store.views.running()}
         entries = sorted(entry for entry in self._claimed if after is None or entry > after)
-        return (Stretch(chunk, chunk[-1], len(chunk)) for chunk in chunked(entries))
+        return (Page(chunk, chunk[-1], len(chunk)) for chunk in chunked(entries))
 
-    def _records(self, entries: list[Entry], data: Iterator[_Data]) -> Iterator[TaskRecord]:
+    def describe(self, entries: list[Entry]) -> Iterator[TaskRecord]:
+        data = map(decode_data, self._data(entries))
         for claimed in map(self._claimed.__getitem__, entries):
             details = {"worker": claimed.worker, "started_at": score_datetime(claimed.claimed_at)}
             yield member_record(
@@ -153,12 +150,14 @@ class Running(Tasks):
             )
 
 
-class Failed(Tasks):
+class Failed(_Tasks):
     state = "failed"
 
-    def read(self, after: Entry | None) -> Iterator[Stretch]:
-        key, below = self.store.keys.failures, self.wanted.failed_below
-        return self._scanner.forwards(key, after, self._sieve_if_any(), below)
+    def read(self, after: Entry | None) -> Iterator[Page]:
+        sieve = self._sieve if self.wanted.reads_member else None
+        return self.store.reader.pages(
+            self.store.keys.failures, after, self.wanted.failed_below, sieve
+        )
 
     def choose(self, entries: list[Entry]) -> list[Entry]:
         wanted, failures = self.wanted, self.store.failures
@@ -171,21 +170,21 @@ class Failed(Tasks):
             chosen = [(each.at, each.task) for each in described if wanted.fits_error(each.error)]
         return chosen
 
-    def _records(self, entries: list[Entry], data: Iterator[_Data]) -> Iterator[TaskRecord]:
+    def describe(self, entries: list[Entry]) -> Iterator[TaskRecord]:
+        data = map(decode_data, self._data(entries))
         return map(failure_record, self.store.failures.described(entries), data)
 
 
-class _History(Source[Item]):
-    state = "attempt"
+class _History(Place):
+    def _read(self, key: bytes, after: Entry | None) -> Iterator[Page]:
+        reader = self.store.reader
+        return (
+            reader.pages_backwards(key, after) if self._newest_first else reader.pages(key, after)
+        )
 
-    def _read(self, key: bytes, after: Entry | None) -> Iterator[Stretch]:
-        if self.newest_first:
-            return self._scanner.backwards(key, after)
-        return self._scanner.forwards(key, after)
 
-
-class Attempts(_History[TaskRecord]):
-    def read(self, after: Entry | None) -> Iterator[Stretch]:
+class PastAttempts(_History):
+    def read(self, after: Entry | None) -> Iterator[Page]:
         return self._read(self.store.keys.history, after)
 
     def choose(self, entries: list[Entry]) -> list[Entry]:
@@ -208,8 +207,8 @@ class Attempts(_History[TaskRecord]):
         return [_attempt_record(decode(entry)) for _, entry in entries]
 
 
-class Actions(_History[ActionRecord]):
-    def read(self, after: Entry | None) -> Iterator[Stretch]:
+class PastActions(_History):
+    def read(self, after: Entry | None) -> Iterator[Page]:
         return self._read(self.store.keys.actions, after)
 
     def choose(self, entries: list[Entry]) -> list[Entry]:
@@ -219,6 +218,38 @@ class Actions(_History[ActionRecord]):
 
     def describe(self, entries: list[Entry]) -> list[ActionRecord]:
         return [actions.describe(stored_actions.decode(*entry)) for entry in entries]
+
+
+class KnownSchedules(Place):
+    """`match` looks in the name and the payload, and `where` in the payload."""
+
+    def read(self, after: Entry | None) -> Iterator[Page]:
+        names = self.store.schedules.names()
+        if after:
+            names = dropwhile(lambda name: name <= after[1], names)
+        while page := [(0.0, name) for name in islice(names, _NAMES)]:
+            yield Page(page, page[-1], len(page))
+
+    def choose(self, entries: list[Entry]) -> list[Entry]:
+        wanted = self.wanted
+        if wanted.state or wanted.reads_error or wanted.info is not None:
+            return []
+        if not wanted.reads_data:
+            return entries  # `describe` leaves out those of other handlers.
+        # Building a schedule takes far longer than a look at its text.
+        stored = self.store.schedules.read([name for _, name in entries])
+        pairs = zip(entries, stored, strict=True)
+        return [entry for entry, each in pairs if wanted.sift([entry[1], each.record or b""])]
+
+    def describe(self, entries: list[Entry]) -> Iterator[View]:
+        handler_name, names = self.wanted.given.get("handler_name"), [name for _, name in entries]
+        return filter(self._fits, views(self.store, {}, now_ms(), handler_name, names))
+
+    def _fits(self, found: View) -> bool:
+        record, schedule = found
+        payload = stringify(schedule.payload).encode() if schedule else None
+        member = f"{record.handler_name or ''}:{record.name}"
+        return self.wanted(member.encode(errors="surrogateescape"), payload)
 
 
 def group_id(kind: Kind) -> str:
@@ -240,7 +271,7 @@ def member_record(member: bytes, state: str, score: float, **details: Any) -> Ta
     return TaskRecord(handler_name, wire.to_text(info), state, attempt, due_at, **details)
 
 
-def failure_record(failure: Failure, data: _Data) -> TaskRecord:
+def failure_record(failure: Failure, data: dict[str, Any] | None) -> TaskRecord:
     name, _, info = wire.to_text(failure.task).partition(":")
     attempts, at = failure.attempts or None, score_datetime(failure.at)
     return TaskRecord(name, info, "failed", attempts, None, failure.error or None, at, data=data)
