@@ -1,114 +1,103 @@
-"""Run us, the baselines and the peers in interleaved rounds, on a Redis of their own."""
+"""Run us, the baselines and the peers in interleaved rounds, on a Redis of their own.
+
+A run of every case at the full scale writes RESULTS.md and the chart. Any other only prints.
+"""
 
 import argparse
-import json
-import os
-import platform
 import re
-import subprocess
+import shlex
 import sys
+import time
 from collections import defaultdict
-from importlib.metadata import version
+from concurrent.futures import ThreadPoolExecutor
 
 from tests.support import ROOT
 from tests.support.servers import Server
 
-from . import report
-from .rows import COMPARED, PEERS, SECTIONS
+from . import cases, report
 
-PEER_FOLDER = ROOT / "benchmarks/peers"
-PEER_PYTHON = ROOT / ".venv-peers/bin/python"
-OWN = (
-    "ours",
-    "commands",
-    "control",
-    "idle",
-    "dashboard",
-    "held_back",
-    "schedules",
-    "incidents",
-    "bare",
-    "in_django",
-    "with_data",
-)  # the modules beside this one
 RESULTS = ROOT / "benchmarks/RESULTS.md"
-HEADING = """# Benchmark results
-
-`make bench ARGS=--write` writes this page. [Performance](../docs/performance.md) has the method.
-"""
 CHART = ROOT / "docs/performance.svg"
+# These only count what a sleeping worker sends, so they run once, beside the others.
+BESIDE = ("idle.idle_commands", "idle.idle_month")
 
 
-def command(contender):
-    if contender in OWN:
-        return [sys.executable, "-m", f"benchmarks.{contender}"]
-    if contender in ("bullmq", "node"):
-        return ["node", PEER_FOLDER / f"with_{contender}.js"]
-    return [PEER_PYTHON, "-m", f"benchmarks.peers.with_{contender}"]
+def parse_options():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    add = parser.add_argument
+    add("--rounds", type=int, default=5)
+    add("--only", default="", help="a pattern for the cases to run, such as 'drain$'")
+    add("--skip", help="a pattern for cases to leave out, which the page then names")
+    add("--brief", action="store_true", help="after the first round, run only the headline cases")
+    add("--minutes", type=float, help="after the first round, start no case past this time")
+    add("--scale", type=float, default=1, help="a factor on the amount of work")
+    add("--no-peers", action="store_true", help="needs no Node and no downloads")
+    add("--list", action="store_true", help="name the chosen cases, and run none")
+    return parser.parse_args()
 
 
-def install_peers():
-    if not PEER_PYTHON.exists():
-        subprocess.run([sys.executable, "-m", "venv", PEER_PYTHON.parents[1]], check=True)
-    pip = [PEER_PYTHON, "-m", "pip", "install", "-qr", PEER_FOLDER / "requirements.txt"]
-    subprocess.run(pip, check=True)
-    subprocess.run(["npm", "install", "--silent"], cwd=PEER_FOLDER, check=True)
+class Run:
+    def __init__(self, scale):
+        self.scale = scale
+        self.rounds = defaultdict(list)  # each figure's value in each round
+        self.failed = []
+
+    def measure(self, case, server):
+        began = time.monotonic()
+        figures = cases.run(case, server, self.scale)
+        if figures is None:
+            self.failed.append(case)
+        for name, value in (figures or {}).items():
+            self.rounds[name].append(value)
+        shown = ", ".join(map(report.number, figures.values())) if figures else "FAILED"
+        print(f"{time.monotonic() - began:5.1f} s  {case}: {shown}", file=sys.stderr)
+
+    def measure_apart(self, case):
+        with Server(tcp=True) as server:
+            self.measure(case, server)
 
 
-def runs(only, with_peers):
-    """Each contender and case, with those that are compared next to each other."""
-    groups = [[row.figure, row.versus] for rows in SECTIONS.values() for row in rows]
-    groups += [[f"{who}.{figure}" for who in ("ours", *PEERS)] for _, figure, _ in COMPARED]
-    figures = (name for group in groups if re.search(only, group[0]) for name in group if name)
-    pairs = {tuple(name.split(".")[:2]) for name in figures}
-    chosen = (pair for pair in pairs if with_peers or pair[0] in OWN)
-    return sorted(chosen, key=lambda pair: pair[::-1])
-
-
-def setting(server, rounds):
-    listed = subprocess.check_output([PEER_PYTHON, "-m", "pip", "list", "--format=json"])
-    versions = {each["name"].lower(): each["version"] for each in json.loads(listed)}
-    versions["docket"] = versions["pydocket"]
-    bullmq = json.loads((PEER_FOLDER / "node_modules/bullmq/package.json").read_text())
-    versions["bullmq"] = bullmq["version"]
-    node = subprocess.check_output(["node", "--version"], text=True).strip()
-    return (
-        f"Measured in {rounds} rounds on {os.cpu_count()} {platform.machine()} cores, with "
-        f"{platform.system()}, Python {platform.python_version()}, redis-py {version('redis')} and "
-        f"Redis {server.db.info()['redis_version']}.\nPeers: "
-        + ", ".join(f"{label} {versions[name]}" for name, label in PEERS.items())
-        + f" on Node {node}."
-    )
+def in_order(chosen, options):
+    """The cases of every round. The first round is always whole."""
+    deadline = time.monotonic() + 60 * (options.minutes or float("inf"))
+    yield from chosen
+    repeated = cases.chosen(cases.HEADLINES) if options.brief else chosen
+    for case in [case for case in chosen if case in repeated] * (options.rounds - 1):
+        if time.monotonic() < deadline:
+            yield case
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--only", default="", help="a pattern for the cases to run, such as drain$")
-    parser.add_argument("--scale", default="1", help="a factor on the amount of work")
-    parser.add_argument("--no-peers", action="store_true", help="needs no Node and no downloads")
-    parser.add_argument("--write", action="store_true", help=f"write {RESULTS.name} and the chart")
-    options = parser.parse_args()
-    if options.write and (options.only or options.no_peers or options.scale != "1"):
-        parser.error("--write needs a full run")
-    if not options.no_peers:
-        install_peers()
+    options = parse_options()
+    wanted = [c for c in cases.chosen(options.only) if not (options.no_peers and cases.is_peer(c))]
+    skipped = [case for case in wanted if options.skip and re.search(options.skip, case)]
+    chosen = [case for case in wanted if case not in skipped]
+    if not chosen:
+        sys.exit("No case is chosen; --list alone names them all")
+    if options.list:
+        print(*chosen, sep="\n")
+        return
+    with_peers = any(map(cases.is_peer, chosen))
+    if with_peers:
+        cases.install_peers()
 
-    rounds = defaultdict(list)
-    with Server(tcp=True) as server:
-        env = os.environ | {"REDIS_URL": server.url, "BENCHMARK_SCALE": options.scale}
-        for number in range(1, options.rounds + 1):
-            for contender, case in runs(options.only, not options.no_peers):
-                server.db.flushall()
-                output = subprocess.check_output([*command(contender), case], env=env, cwd=ROOT)
-                for part, value in json.loads(output).items():
-                    rounds[name := f"{contender}.{case}.{part}".rstrip(".")].append(value)
-                    print(f"round {number}: {name} {report.number(value)}", file=sys.stderr)
-        table = report.table(rounds)
-        print(table)
-        if options.write:
-            RESULTS.write_text(f"{HEADING}\n{setting(server, options.rounds)}\n{table}\n")
-            CHART.write_text(report.chart(rounds))
+    run = Run(options.scale)
+    with Server(tcp=True) as server, ThreadPoolExecutor() as pool:
+        apart = pool.map(run.measure_apart, [case for case in chosen if case in BESIDE])
+        for case in in_order([case for case in chosen if case not in BESIDE], options):
+            if case not in run.failed:
+                run.measure(case, server)
+        list(apart)  # This raises their errors.
+        setting = report.setting(server, with_peers)
+
+    page = report.page(shlex.join(sys.argv[1:]), setting, run.rounds, skipped, run.failed)
+    print(page)
+    if not (options.only or options.no_peers) and options.scale == 1:
+        RESULTS.write_text(page)
+        CHART.write_text(report.chart(run.rounds))
+    if run.failed:
+        sys.exit(f"These cases failed: {', '.join(run.failed)}")
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -1,8 +1,11 @@
-"""Run cases on this tree and on an earlier commit in turn, and print the ratio of their medians."""
+"""Run cases on this tree and on an earlier commit in turn, and print the ratio of their medians.
+
+The earlier commit runs its own version of each case, as that fits its internals.
+"""
 
 import argparse
-import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -13,6 +16,7 @@ from statistics import median
 from tests.support import ROOT
 from tests.support.servers import Server
 
+from . import cases
 from .report import number
 
 
@@ -25,33 +29,47 @@ def unpack(commit, folder):
             shutil.copy(module, theirs)
 
 
-def run(server, root, case):
-    server.db.flushall()
-    module, name = case.split(".")
-    env = os.environ | {"REDIS_URL": server.url, "PYTHONPATH": str(root)}
-    command = [sys.executable, "-m", f"benchmarks.{module}", name]
-    return json.loads(subprocess.check_output(command, env=env, cwd=root))
+def compare(case, server, earlier, options):
+    """Print the case's rows. Returns whether it ran on this tree."""
+    values = {earlier: defaultdict(list), ROOT: defaultdict(list)}
+    for root in [ROOT, earlier] * options.rounds:
+        figures = cases.run(case, server, options.scale, root)
+        if figures is None:
+            print(f"| {case} | {'| failed' if root == ROOT else 'cannot run |'} | |", flush=True)
+            return root != ROOT
+        for name, value in figures.items():
+            values[root][name].append(value)
+    for name in filter(values[earlier].__contains__, values[ROOT]):
+        old, new = median(values[earlier][name]), median(values[ROOT][name])
+        ratio = f"{new / old:.2f}x" if old else ""
+        print(f"| {name} | {number(old)} | {number(new)} | {ratio} |", flush=True)
+    return True
 
 
 def main():
     parser = argparse.ArgumentParser(prog="python -m benchmarks.against", description=__doc__)
     parser.add_argument("commit")
-    parser.add_argument("cases", nargs="+", help="such as ours.drain")
+    parser.add_argument(
+        "cases",
+        nargs="*",
+        default=[cases.HEADLINES],
+        help="names or patterns, such as ours.drain or 'ours.*'; by default, the headline cases",
+    )
     parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--scale", type=float, default=1, help="a factor on the amount of work")
     options = parser.parse_args()
+    ours, chosen = [case for case in cases.chosen() if not cases.is_peer(case)], []
+    for pattern in options.cases:
+        matching = [case for case in ours if re.fullmatch(pattern, case)]
+        if not matching:
+            parser.error(f"no case is named {pattern}; see python -m benchmarks --list")
+        chosen += matching
     print("| Figure | Before | Now | Ratio |\n| --- | --- | --- | --- |")
     with Server(tcp=True) as server, tempfile.TemporaryDirectory() as earlier:
         unpack(options.commit, earlier)
-        for case in options.cases:
-            before, now = defaultdict(list), defaultdict(list)
-            for _ in range(options.rounds):
-                for root, figures in ((earlier, before), (ROOT, now)):
-                    for part, value in run(server, root, case).items():
-                        figures[f"{case}.{part}".rstrip(".")].append(value)
-            for name in filter(before.__contains__, now):
-                old, new = median(before[name]), median(now[name])
-                ratio = f"{new / old:.2f}x" if old else ""
-                print(f"| {name} | {number(old)} | {number(new)} | {ratio} |", flush=True)
+        has_run = [compare(case, server, earlier, options) for case in chosen]
+    sys.exit(not all(has_run))
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -1,11 +1,62 @@
-"""The table and the chart. `rounds` maps each figure's name to its value in each round."""
+"""The page and the chart. `rounds` maps each figure's name to its value in each round."""
 
+import json
+import os
+import platform
+import subprocess
+from importlib.metadata import version
 from statistics import median
 
+import antelope_scheduler
+
+from .cases import PEER_FOLDER, PEER_PYTHON
 from .rows import COMPARED, PEERS, SECTIONS
 
 CONTENDERS = {"ours": "antelope-scheduler", **PEERS}
 BASELINES = {"bare": "bare redis-py", "node": "Node", **PEERS}
+METHOD = """\
+Each case runs in a fresh process, against a Redis of its own on loopback TCP, with persistence off.
+The contenders take turns within a round, and each drain checks that every task ran once. A figure
+is the median of its rounds, and a ratio compares figures of the same round.
+
+Unless a row says otherwise, an info is 120 bytes of JSON with a random id, and due times are
+distinct. Lateness is measured on 300 tasks that are due 13 ms apart.
+[Performance](../docs/performance.md#method) says what the baselines and the peers do.\
+"""
+
+
+def setting(server, with_peers):
+    """The machine and the versions."""
+    gigabytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
+    info = server.db.info()
+    kind = "valkey" if "valkey_version" in info else "redis"
+    text = (
+        f"antelope-scheduler {antelope_scheduler.__version__} was measured on {os.cpu_count()} "
+        f"{platform.machine()} cores with {gigabytes:.0f} GB of memory, with {platform.system()}, "
+        f"Python {platform.python_version()}, redis-py {version('redis')} and "
+        f"{kind.title()} {info[f'{kind}_version']}."
+    )
+    return f"{text}\nThe peers were {_peer_versions()}." if with_peers else text
+
+
+def _peer_versions():
+    listed = subprocess.check_output([PEER_PYTHON, "-m", "pip", "list", "--format=json"])
+    versions = {each["name"].lower(): each["version"] for each in json.loads(listed)}
+    versions["docket"] = versions["pydocket"]
+    bullmq = json.loads((PEER_FOLDER / "node_modules/bullmq/package.json").read_text())
+    versions["bullmq"] = bullmq["version"]
+    node = subprocess.check_output(["node", "--version"], text=True).strip()
+    named = ", ".join(f"{label} {versions[name]}" for name, label in PEERS.items())
+    return f"{named} on Node {node}"
+
+
+def page(arguments, setting, rounds, skipped, failed):
+    command = f'make bench ARGS="{arguments}"' if arguments else "make bench"
+    paragraphs = ["# Benchmark results", f"`{command}` wrote this page.", setting]
+    for what, cases in (("were left out", skipped), ("failed", failed)):
+        if cases:
+            paragraphs.append(f"These cases {what}: {', '.join(f'`{c}`' for c in cases)}.")
+    return "\n\n".join([*paragraphs, "## Method", METHOD, "## Results"]) + f"\n{table(rounds)}\n"
 
 
 def number(value, unit=""):
@@ -23,23 +74,19 @@ def table(rounds):
             )
     for title, rows in SECTIONS.items():
         if measured := [row for row in rows if row.figure in rounds]:
-            lines += _heading(title, "Work", "Median", "Range", "Ratio", "Target")
+            lines += _heading(title, "Work", "Median", "Rounds", "Range", "Ratio")
             lines += [_row(row, rounds) for row in measured]
     return "\n".join(lines)
 
 
 def _row(row, rounds):
-    values, ratio, target = rounds[row.figure], "", ""
-    judged = None if row.versus else median(values)
+    values, ratio = rounds[row.figure], ""
     if baseline := rounds.get(row.versus):
-        judged = median(ours / theirs for ours, theirs in zip(values, baseline, strict=True))
-        ratio = f"{judged:.2f}x {row.versus_label or BASELINES[row.versus.partition('.')[0]]}"
-    if judged is not None and (row.least, row.most) != (None, None):
-        met = judged >= row.least if row.most is None else judged <= row.most
-        bound = f"≥ {row.least}" if row.most is None else f"≤ {row.most}"
-        target = bound + ("x" if row.versus else row.unit) + ("" if met else " **missed**")
+        # One of the two may have run in more rounds, but both began with the first.
+        times = median(ours / theirs for ours, theirs in zip(values, baseline, strict=False))
+        ratio = f"{times:.2f}x {row.versus_label or BASELINES[row.versus.partition('.')[0]]}"
     spread = f"{number(min(values))} to {number(max(values))}" if len(values) > 1 else ""
-    return _line(row.label, number(median(values), row.unit), spread, ratio, target)
+    return _line(row.label, number(median(values), row.unit), str(len(values)), spread, ratio)
 
 
 def _heading(title, *columns):
@@ -54,7 +101,8 @@ def chart(rounds):
     """An SVG with one panel of bars for each comparison."""
     shapes, y = [], 0
     for heading, figure, unit in COMPARED[:3]:
-        values = {label: median(rounds[f"{who}.{figure}"]) for who, label in CONTENDERS.items()}
+        measured = {label: rounds.get(f"{who}.{figure}") for who, label in CONTENDERS.items()}
+        values = {label: median(each) for label, each in measured.items() if each}
         better = "more" if unit == "/s" else "less"
         y += 34
         shapes.append(
