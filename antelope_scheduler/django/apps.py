@@ -1,24 +1,24 @@
 """What happens when Django starts: the setting is read, and each app's tasks.py is imported."""
 
-import inspect
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
+from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import django
 from django.apps import AppConfig, apps
-from django.conf import settings
-from django.core.exceptions import ImproperlyConfigured
 from django.core.signals import setting_changed
 from django.utils.module_loading import module_has_submodule
 
-from ..api.scheduler import Scheduler, default_scheduler
-from ..model.errors import InvalidValue
+from ..api.scheduler import default_scheduler
+from ..model.logs import log
+from ..store.connection.settings import Settings
+from .caches import reused_caches
 from .connections import fresh_connections
-from .options import known_keys
-
-SETTING = "ANTELOPE_SCHEDULER"
+from .isolation import isolate_tests
+from .options import SETTING, read_setting
 
 
 class SchedulerConfig(AppConfig):
@@ -26,13 +26,14 @@ class SchedulerConfig(AppConfig):
     label = "antelope_scheduler"
     verbose_name = "Scheduler"
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        isolate_tests()  # Another app may use the scheduler before this one is ready.
+
     def ready(self) -> None:
         _set_up_once()
-        modules = [
-            import_module(f"{app.name}.tasks")
-            for app in apps.get_app_configs()
-            if module_has_submodule(app.module, "tasks")
-        ]
+        names = read_setting().modules
+        modules = _find_tasks() if names is None else [import_module(name) for name in names]
         if _has_tasks_framework():
             from .backend import declare_tasks_of
 
@@ -42,26 +43,46 @@ class SchedulerConfig(AppConfig):
 @cache
 def _set_up_once() -> None:
     """Django calls `ready` again whenever a test changes INSTALLED_APPS."""
-    _configure(default_scheduler)
+    default_scheduler.configure(**read_setting().arguments)
     default_scheduler.add_middleware(fresh_connections)
+    default_scheduler.add_middleware(reused_caches)
     setting_changed.connect(_follow_setting)
 
 
 def _follow_setting(setting: str, **_: Any) -> None:
     """For `override_settings`. An argument that the new value leaves out gets its default."""
     if setting == SETTING:
-        blank = Scheduler()
-        _configure(blank)
-        default_scheduler._use(blank._settings)
+        arguments, in_tests, _modules = read_setting()
+        wanted = Settings(**arguments)
+        # With no server named, a test gets what TEST has.
+        default_scheduler._use(wanted.changed(url=None) if in_tests else wanted)
 
 
-def _configure(scheduler: Scheduler) -> None:
-    known = list(inspect.signature(scheduler.configure).parameters)
-    arguments = known_keys(SETTING, getattr(settings, SETTING, {}), known)
+def _find_tasks() -> list[ModuleType]:
+    with_tasks = (
+        app for app in apps.get_app_configs() if module_has_submodule(app.module, "tasks")
+    )
+    return [module for app in with_tasks if (module := _import_tasks(app.name, app.path))]
+
+
+@cache
+def _import_tasks(app_name: str, folder: str) -> ModuleType | None:
+    """Many packages have a tasks.py for Celery, which they do not require."""
     try:
-        scheduler.configure(**arguments)
-    except InvalidValue as error:
-        raise ImproperlyConfigured(f"in the setting {SETTING}, {error}") from None
+        return import_module(f"{app_name}.tasks")
+    except ModuleNotFoundError as error:
+        is_installed = {"site-packages", "dist-packages"}.intersection(Path(folder).parts)
+        missing = (error.name or app_name).partition(".")[0]
+        if not is_installed or missing == app_name.partition(".")[0]:
+            raise
+        log.warning(
+            "Skipped %s.tasks, as there is no module %r; to import only your own modules, "
+            "list them in %s['modules']",
+            app_name,
+            error.name,
+            SETTING,
+        )
+        return None
 
 
 def _has_tasks_framework() -> bool:

@@ -7,6 +7,7 @@ from types import ModuleType
 from typing import Any
 
 from django.apps import apps
+from django.conf import settings as project
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.utils import timezone
@@ -76,8 +77,10 @@ class TaskBackend(BaseTaskBackend):
             result.id, now, task.run_after, task.queue_name, result.args, result.kwargs
         )
         due = task.run_after or now
-        if timezone.is_naive(due):  # USE_TZ is off, so Django means the zone of TIME_ZONE.
+        if timezone.is_naive(due) and project.TIME_ZONE:  # USE_TZ is off.
             due = timezone.make_aware(due, timezone.get_default_timezone())
+        elif timezone.is_naive(due):  # With no TIME_ZONE, Django means the machine's zone.
+            due = due.astimezone()
         # Workers cannot know of a queue that QUEUES does not list, so it shares the default one.
         queue_name = task.queue_name if self.queues else stored.DEFAULT
         name = stored.handler_name(self.alias, task.module_path, queue_name)

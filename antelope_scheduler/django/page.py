@@ -4,14 +4,20 @@ import contextvars
 import io
 import sys
 from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
 from asgiref.sync import sync_to_async
+from django.conf import global_settings, settings
+from django.contrib.auth.decorators import login_not_required
 from django.contrib.auth.views import redirect_to_login
 from django.core.exceptions import PermissionDenied
 from django.core.handlers.asgi import ASGIRequest
 from django.http import HttpResponse, StreamingHttpResponse
+from django.urls import NoReverseMatch, is_valid_path, reverse
+from django.utils.translation import get_language
+from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
 from werkzeug.test import run_wsgi_app
 
@@ -24,7 +30,7 @@ _MAY_CHANGE = "antelope_scheduler.may_change"
 def _page(request: Any, rest: str = "") -> Any:
     user = request.user
     if not user.is_authenticated:
-        return redirect_to_login(request.get_full_path())
+        return redirect_to_login(request.get_full_path(), _login_url(request))
     may_change = user.has_perm("antelope_scheduler.change_queue")
     if not (may_change or user.has_perm("antelope_scheduler.view_queue")):
         raise PermissionDenied("The page needs the permission antelope_scheduler.view_queue.")
@@ -33,7 +39,18 @@ def _page(request: Any, rest: str = "") -> Any:
 
 
 # The page's forms have no token of Django's. It refuses a change from another origin by itself.
-page = csrf_exempt(_page)
+# It also asks for a login by itself, where Django's middleware would know only LOGIN_URL.
+page = never_cache(login_not_required(csrf_exempt(_page)))
+
+
+def _login_url(request: Any) -> Any:
+    """Django's default for LOGIN_URL leads nowhere in a project whose only login is the admin's."""
+    url, urlconf = settings.LOGIN_URL, getattr(request, "urlconf", None)
+    paths = (url, f"/{get_language()}{url}")
+    if url == global_settings.LOGIN_URL and not any(is_valid_path(each, urlconf) for each in paths):
+        with suppress(NoReverseMatch):
+            return reverse("admin:login")
+    return url
 
 
 @cache

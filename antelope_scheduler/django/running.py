@@ -16,6 +16,7 @@ from ..model.clock import monotonic
 from ..model.errors import Abort
 from ..model.handlers import HandlerFunction
 from ..model.outcomes import Postpone
+from ..worker.running.judge import is_from_a_signal
 from ..worker.task import Task, current_task
 from . import stored
 from .framework import base, signals
@@ -156,7 +157,7 @@ def _is_interruption(error: BaseException, attempt: Task) -> bool:
     if isinstance(error, asyncio.CancelledError):
         has_timed_out = monotonic() >= attempt._deadline
         return attempt.cancelled and not has_timed_out
-    return isinstance(error, KeyboardInterrupt)
+    return is_from_a_signal(error)
 
 
 def _set(frozen: object, **fields: object) -> None:

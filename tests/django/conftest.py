@@ -1,2 +1,2 @@
-# Django can be set up only once in a process, so that project's tests run in one of their own.
-collect_ignore = ["project"]
+# Django can be set up only once in a process, so these projects' tests run in their own.
+collect_ignore = ["project", "isolated"]

@@ -34,7 +34,7 @@ class Judge:
         """Each layer of middleware may ask about an exception. It is decided and logged once."""
         if isinstance(error, GeneratorExit) and self._loop.closed:
             raise error  # Its loop is gone, and the dispatcher hands the task back.
-        if _is_from_a_signal(error):
+        if is_from_a_signal(error):
             self._lifecycle.stop()
             task._batch.end(task, INTERRUPTED)
             raise error
@@ -82,7 +82,7 @@ class Judge:
             return now + self._failures_at_once / 1000
 
 
-def _is_from_a_signal(error: BaseException) -> bool:
+def is_from_a_signal(error: BaseException) -> bool:
     """Ctrl-C, or an exit in the application's signal handler. Neither is the task's fault."""
     if threading.current_thread() is not threading.main_thread():
         return False

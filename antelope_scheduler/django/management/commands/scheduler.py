@@ -34,7 +34,7 @@ class Command(BaseCommand):
             parser.add_argument(option)
         for flag in ("--traceback", "--no-color", "--force-color", "--skip-checks"):
             parser.add_argument(flag, action="store_true")
-        parser.set_defaults(verbosity=1)
+        parser.add_argument("--verbosity", type=int, default=1)
         return parser
 
     def print_help(self, prog_name: str, subcommand: str) -> None:
@@ -43,6 +43,7 @@ class Command(BaseCommand):
     def handle(self, *args: str, **options: Any) -> None:
         commands = copy.copy(main)
         commands.commands = {**main.commands, "worker": self._worker(options["skip_checks"])}
+        default_scheduler._before_use()  # The commands copy its settings, and do not call it.
         settings, override = default_scheduler._settings, default_scheduler._override
         try:
             # `call_command` can be given streams of its own.

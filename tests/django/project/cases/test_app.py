@@ -70,6 +70,8 @@ def test_the_setting_can_be_overridden(scheduler):
         ({"location": ""}, "unknown key 'location'; use any of url"),
         ({"key": "a", "KEY": "b"}, "'key' twice"),
         ({"history": -1}, "in the setting ANTELOPE_SCHEDULER, history"),
+        ({"TEST": {"url": "x"}}, r"in the setting ANTELOPE_SCHEDULER\['TEST'\], url"),
+        ({"modules": "shop.tasks"}, "make it a list"),
     ],
 )
 def test_a_bad_setting_is_named(value, message):

@@ -123,6 +123,13 @@ def test_without_use_tz_a_naive_time_is_in_the_projects_zone(scheduler, settings
     assert [task.due_at for task in scheduler.list_tasks()] == [datetime(2100, 1, 1, tzinfo=UTC)]
 
 
+@pytest.mark.parametrize("use_tz", [True, False])
+def test_with_no_time_zone_a_task_is_due_at_once(settings, use_tz):
+    settings.USE_TZ, settings.TIME_ZONE = use_tz, None
+    tasks.record.enqueue()
+    assert run_tasks(raise_errors=True) == 1
+
+
 def test_what_it_lacks_is_refused(scheduler):
     backend = framework.default_task_backend
     assert (backend.supports_get_result, backend.supports_priority) == (False, False)
@@ -208,6 +215,15 @@ def test_an_interrupted_last_attempt_has_not_failed(scheduler, settings, heard, 
     with pytest.raises(KeyboardInterrupt):
         run_tasks()
     assert heard[-1][:2] == ("finished", "READY")
+
+
+@either_failure
+def test_a_keyboard_interrupt_on_a_workers_thread_is_a_failure(task, scheduler, settings, heard):
+    with_default_backend(settings, OPTIONS={"retries": 0})
+    task.enqueue("ctrl-c")
+    scheduler.enable_listener()
+    until(lambda: list(scheduler.list_tasks(state="failed")))
+    assert heard[-1][:2] == ("finished", "FAILED")
 
 
 def test_options_for_single_tasks(scheduler, calls, heard):

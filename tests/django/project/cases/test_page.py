@@ -1,6 +1,7 @@
 import html
 import re
 from datetime import timedelta
+from types import ModuleType
 from urllib.parse import urljoin
 
 import flask
@@ -8,7 +9,7 @@ import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.auth.models import Permission, User
 from django.test import AsyncClient, Client
-from django.urls import reverse
+from django.urls import include, path, reverse
 
 from antelope_scheduler.django import page
 
@@ -33,6 +34,44 @@ def test_a_stranger_is_sent_to_log_in_and_changes_nothing(scheduler):
     assert reverse("antelope_scheduler:page") == PAGE
     assert Client().get(PAGE + "search").url.startswith("/accounts/login/?next=/ops/")
     assert (post(Client(), "pause").status_code, scheduler.stats().paused) == (302, False)
+
+
+@pytest.mark.parametrize("is_required", [False, True])
+@pytest.mark.parametrize(
+    ("login_url", "own", "expected"),
+    [
+        ("/accounts/login/", None, "/admin/login/"),
+        ("/accounts/login/", "accounts/login/", "/accounts/login/"),
+        ("/sso/", None, "/sso/"),
+    ],
+)
+def test_the_admins_login_serves_if_there_is_no_other(
+    settings, login_url, own, expected, is_required
+):
+    urls = ModuleType("urls")
+    urls.urlpatterns = [
+        path("admin/", include(([path("login/", print, name="login")], "admin"))),
+        path("queue/", include("antelope_scheduler.django.urls")),
+        *([path(own, print)] if own else []),
+    ]
+    settings.ROOT_URLCONF, settings.LOGIN_URL = urls, login_url
+    if is_required:
+        middleware = "django.contrib.auth.middleware.LoginRequiredMiddleware"
+        settings.MIDDLEWARE = [*settings.MIDDLEWARE, middleware]
+    assert Client().get("/queue/").url == f"{expected}?next=/queue/"
+
+
+def test_the_site_wide_cache_never_keeps_the_page(settings):
+    settings.MIDDLEWARE = [
+        "django.middleware.cache.UpdateCacheMiddleware",
+        *settings.MIDDLEWARE,
+        "django.middleware.cache.FetchFromCacheMiddleware",
+    ]
+    client = client_with("view_queue")
+    # Early releases of Django 5.2 go by "private" alone.
+    assert "private" in client.get(PAGE)["Cache-Control"]
+    User.objects.update(is_active=False)
+    assert client.get(PAGE).status_code == 302
 
 
 def test_a_user_needs_a_permission():
