@@ -1,6 +1,6 @@
 """A script with no Redis. Its tasks are kept in the folder ./data between runs."""
 
-from datetime import timedelta
+from datetime import date, datetime, time, timedelta
 
 import antelope_scheduler as scheduler
 
@@ -11,7 +11,8 @@ scheduler.configure(embedded="./data")
 def water(plant: str) -> None:
     print("Water the", plant)
     if task := scheduler.current_task():
-        task.repeat(timedelta(days=3))
+        midnight = datetime.combine(date.today() + timedelta(days=3), time.min)
+        task.repeat(midnight.astimezone())
 
 
 scheduler.add_task("water", timedelta(), "fern", replace=False)

@@ -14,8 +14,9 @@ from pathlib import Path
 import pytest
 import redis
 from click.testing import CliRunner
+from freezegun import freeze_time
 
-from antelope_scheduler import InvalidValue, Scheduler
+from antelope_scheduler import InvalidValue, Scheduler, current_task
 from antelope_scheduler.cli import main
 from antelope_scheduler.embedded import EmbeddedError, private_server
 from antelope_scheduler.store.connection import private_server as servers
@@ -397,6 +398,22 @@ if __name__ == "__main__":
 """)
     assert processes.spawn([sys.executable, "script.py"]).wait(PATIENCE) == 0
     assert infos(folder) == ["child", "parent"]
+
+
+def test_the_manuals_script_keeps_to_every_third_day_when_it_is_run_daily(fake):
+    source = (ROOT / "examples/embedded_script.py").read_text()
+    source = source.replace("import antelope_scheduler as scheduler", "")
+    source = source.replace('scheduler.configure(embedded="./data")', "")
+    days, fake.current_task = [], current_task
+
+    def water(*words):
+        days.append(day)
+        clock.tick(1)
+
+    for day in range(1, 10):
+        with freeze_time(f"2030-01-0{day} 09:00") as clock:
+            exec(source, {"scheduler": fake, "print": water})
+    assert days == [1, 4, 7]
 
 
 @pytest.mark.slow
