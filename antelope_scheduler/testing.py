@@ -39,7 +39,6 @@ def on_fakeredis(scheduler: Scheduler = default_scheduler) -> Iterator[Scheduler
     """Put a scheduler on an empty fakeredis, and afterwards undo that and all else done to it."""
     settings, override = scheduler._settings, scheduler._override
     registered, schedules = scheduler._registry.snapshot(), scheduler._timetable.schedules.copy()
-    typed = scheduler._typed.copy()
     client = fakeredis.FakeRedis(server=fakeredis.FakeServer())
     has_lua = find_spec("lupa") is not None
     # It holds for the application's own calls of `configure` too.
@@ -56,7 +55,6 @@ def on_fakeredis(scheduler: Scheduler = default_scheduler) -> Iterator[Scheduler
         scheduler._override = override
         scheduler._registry.restore(registered)
         scheduler._timetable.schedules = schedules
-        scheduler._typed = typed
         scheduler._use(settings)
 
 

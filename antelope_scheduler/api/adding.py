@@ -12,39 +12,37 @@ from ..model.handlers import Registry
 from ..store.paging import PAGE_BYTES
 from ..store.plain.queue import needs_lua
 from ..store.queue import CHUNK, Change
-from ..worker.task import current_task
+from ..worker.task import Task, current_task
+from .base import Base
 
 NewTask = tuple[str, DueTime, str] | tuple[str, DueTime, str, Data | None]
 Replace = bool | Literal["earlier", "later"]
 
 
 def one(
-    task: bytes, due_time: DueTime, replace: Replace, data: Data | None, has_lua: bool
+    scheduler: Base, name: str, due_time: DueTime, info: str, replace: Replace, data: Data | None
 ) -> Change:
+    task = _checked_task(scheduler._registry, name, info)
     entries = [(due_score(due_time), task)]
-    texts = None if data is None else {0: _checked_data(task, data, has_lua)}
+    texts = None if data is None else {0: _checked_data(scheduler, task, data)}
     return _change(_how(replace), entries, texts)
 
 
-def many(
-    registry: Registry, tasks: Iterable[NewTask], replace: Replace, has_lua: bool
-) -> Iterator[Change]:
+def many(scheduler: Base, tasks: Iterable[NewTask], replace: Replace) -> Iterator[Change]:
     """In changes that one command may carry. `replace` is checked at once, the tasks on the way."""
-    return _chunks(registry, tasks, _how(replace), has_lua)
+    return _chunks(scheduler, tasks, _how(replace))
 
 
-def _chunks(
-    registry: Registry, tasks: Iterable[NewTask], how: str, has_lua: bool
-) -> Iterator[Change]:
+def _chunks(scheduler: Base, tasks: Iterable[NewTask], how: str) -> Iterator[Change]:
     entries: list[wire.Entry] = []
     texts: dict[int, bytes] = {}
     size = 0
     for index, item in enumerate(tasks):
         handler_name, due_time, task_info, data = _four_parts(item, index)
         try:
-            task = wire.member(registry.known(handler_name), task_info)
+            task = _checked_task(scheduler._registry, handler_name, task_info)
             if data is not None:
-                texts[len(entries)] = _checked_data(task, data, has_lua)
+                texts[len(entries)] = _checked_data(scheduler, task, data)
                 size += len(texts[len(entries)])
             entries.append((due_score(due_time), task))
         except InvalidValue as error:
@@ -79,18 +77,37 @@ def _change(how: str, entries: list[wire.Entry], texts: dict[int, bytes] | None)
     return Change("add", how, entries, b"", texts)
 
 
-def _checked_data(task: bytes, data: Data, has_lua: bool) -> bytes:
-    if not has_lua:
+def _checked_task(registry: Registry, handler_name: str, task_info: str) -> bytes:
+    task = wire.member(registry.known(handler_name), task_info)
+    registry.check_info(handler_name, task_info)
+    return task
+
+
+def _checked_data(scheduler: Base, task: bytes, data: Data) -> bytes:
+    if not scheduler._settings.atomic_claim:
         raise needs_lua("data")
     text, attempt = task_data.encode(data), current_task()
     if attempt is None or attempt._task != task:
         return text
-    if task_data.decode(text) != task_data.decode(attempt._raw_data):
+    is_changed = task_data.decode(text) != task_data.decode(attempt._raw_data)
+    if is_changed and is_queue_of(attempt, scheduler):
         raise InvalidValue(
             "an add from the task's own attempt may not change its data, as a retry of this "
             "attempt would get the new data; use current_task().repeat(due_time, data=...)"
         )
     return text
+
+
+def is_queue_of(attempt: Task, scheduler: Base) -> bool:
+    """Whether the attempt's task was claimed from this scheduler's queue."""
+    theirs = attempt._handler.store
+    if theirs is None or theirs is scheduler._store:
+        return True
+    if theirs.keys.queue != scheduler._store.keys.queue:
+        return False
+    # Only Redis can tell, as one server may have several addresses.
+    [state] = scheduler._store.queue.states([attempt._task])
+    return state.claim is not None and state.claim.worker == attempt._batch.worker_id
 
 
 def _how(replace: Replace) -> str:

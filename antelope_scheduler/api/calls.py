@@ -11,14 +11,14 @@ from ..admin.removal import removing
 from ..model import wire
 from ..model.clock import DueTime, Duration
 from ..model.data import Data
-from ..model.errors import InvalidType
+from ..model.errors import InvalidType, InvalidValue
 from ..model.handlers import DEFAULT_WAIT, Handler, HandlerFunction, Middleware, OnFailure
 from ..model.limits import Limit
 from ..model.waits import WaitStrategy
 from ..schedules.schedule import Schedule
 from ..schedules.views import ScheduleRecord
 from ..store.paging import Ahead
-from ..store.queue import Change
+from ..store.queue import Change, Changed
 from ..worker.options import Options, WorkerOptions
 from . import adding
 from .adding import NewTask, Replace
@@ -104,7 +104,7 @@ class Calls(IncidentCalls):
         Returns how many were stored. A collection is checked whole before any is stored; a
         generator, one chunk at a time.
         """
-        source = adding.many(self._registry, tasks, replace, self._settings.atomic_claim)
+        source = adding.many(self, tasks, replace)
         changes = Ahead(list(source) if isinstance(tasks, Sized) else source)
         sent = added = 0
         try:
@@ -119,7 +119,10 @@ class Calls(IncidentCalls):
     def move_task(self, handler_name: str, due_time: DueTime, task_info: str) -> bool:
         """Move a waiting task, or its retry if it has one. Returns whether it was waiting."""
         self._registry.known(handler_name)
-        return Admin(self).move(handler_name, task_info, due_time) == "moved"
+        result = Admin(self).move(handler_name, task_info, due_time)
+        if result == "missing":
+            self._registry.check_info(handler_name, task_info)
+        return result == "moved"
 
     def remove_task(
         self, handler_name: str, task_info: str, *, include_retries: bool = True
@@ -158,8 +161,7 @@ class Calls(IncidentCalls):
         replace: Replace = True,
         data: Data | None = None,
     ) -> Change:
-        task = wire.member(self._registry.known(handler_name), task_info)
-        return adding.one(task, due_time, replace, data, self._settings.atomic_claim)
+        return adding.one(self, handler_name, due_time, task_info, replace, data)
 
     def _removing(
         self, handler_name: str, task_info: str, *, include_retries: bool = True
@@ -168,6 +170,19 @@ class Calls(IncidentCalls):
         change = removing([(0, task)], "everywhere" if include_retries else "next run")
         by = actions.actor(self._settings.history)
         return change._replace(by=by) if by else change
+
+    def _applied(self, change: Change, changed: Changed | Exception) -> list[bool] | Exception:
+        """A removal that finds nothing, under an info that its handler cannot take, is a slip."""
+        reply = super()._applied(change, changed)
+        if change.step == "remove" and reply == [False] and isinstance(changed, Changed):
+            if changed.claimed or changed.failed:
+                return reply
+            name, _, info = wire.to_text(change.tasks[0][1]).partition(":")
+            try:
+                self._registry.check_info(name, info)
+            except InvalidValue as error:
+                return error
+        return reply
 
     def run_tasks(self, *, raise_errors: bool = False) -> int:
         """Run each task that is due now, once, in this thread. Returns the number of attempts."""

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
 from ..model import wire
 from ..model.clock import Duration
 from ..model.errors import InvalidType, InvalidValue
-from ..model.handlers import DEFAULT_WAIT, HandlerFunction
+from ..model.handlers import DEFAULT_WAIT, HandlerFunction, InfoCheck
 from ..model.limits import Limit
+from ..model.logs import log
 from ..model.waits import WaitStrategy
 from ..schedules.schedule import Schedule
 from .calls import Calls
@@ -51,23 +52,27 @@ class Scheduler(Calls):
         `key` names the parameters that tell one task from another.
         """
 
-        def register(run: HandlerFunction) -> None:
+        def register(run: HandlerFunction, check: InfoCheck) -> None:
             self.set_handler(name, run, retries=retries, wait=wait, timeout=timeout, limit=limit)
-            self._typed[name] = run
+            self._registry.set_info_check(name, check)
 
         return self._typed_decorator(name, key, register)
 
     def declare_typed_handler(self, name: str, *, key: str | Sequence[str]) -> TypedDecorator:
         """`typed_handler` for one that runs in another process. The body is never run here."""
 
-        def register(_run: HandlerFunction) -> None:
+        def register(_run: HandlerFunction, check: InfoCheck) -> None:
             self.declare_handler(name)
-            self._typed.setdefault(name, None)
+            if name.encode() not in self._registry.snapshot().handlers:
+                self._registry.set_info_check(name, check)
 
         return self._typed_decorator(name, key, register)
 
     def _typed_decorator(
-        self, name: str, key: str | Sequence[str], register: Callable[[HandlerFunction], None]
+        self,
+        name: str,
+        key: str | Sequence[str],
+        register: Callable[[HandlerFunction, InfoCheck], None],
     ) -> TypedDecorator:
         from ..typed import TypedHandler  # It imports pydantic, which only its users have.
 
@@ -76,22 +81,21 @@ class Scheduler(Calls):
 
         def decorate(function: Callable[Arguments, Result], /) -> TypedHandler[Arguments, Result]:
             handler = TypedHandler(self, name, key, function, sys._getframe(1).f_locals)
-            register(handler.plain_handler())
+            register(handler.plain_handler(), handler._check_info)
             return handler
 
         return decorate
 
-    @cached_property
-    def _typed(self) -> dict[str, HandlerFunction | None]:
-        """What each typed handler has registered. One that is only declared has None."""
-        return {}
-
     def add_schedule(self, schedule: Schedule) -> None:
         """Have workers and `run_tasks` queue its ticks. It replaces a schedule of the same name."""
         super().add_schedule(self._for_plain_handler(schedule))
+        if problem := schedule.zone_problem():
+            log.warning("The %s", problem)
 
     def save_schedule(self, schedule: Schedule) -> None:
         """Store a schedule in Redis for every worker to run. It replaces one of the same name."""
+        if isinstance(schedule, Schedule) and (problem := schedule.zone_problem()):
+            raise InvalidValue(problem)
         super().save_schedule(self._for_plain_handler(schedule))
 
     def materialize_due(self, schedule: Schedule, now: datetime | None = None) -> datetime:
@@ -99,15 +103,12 @@ class Scheduler(Calls):
         return super().materialize_due(self._for_plain_handler(schedule), now)
 
     def _for_plain_handler(self, schedule: Schedule) -> Schedule:
-        if isinstance(schedule, Schedule) and schedule.handler_name in self._typed:
-            name = schedule.handler_name
-            handler = self._registry.snapshot().handlers.get(name.encode())
-            # A plain handler may have taken the name since.
-            if self._typed[name] is (handler.function if handler else None):
-                raise InvalidValue(
-                    f"a schedule needs a plain handler, and {name!r} is a typed one; "
-                    "give it a handler that takes the tick and calls the function, or its add()"
-                )
+        typed_names = self._registry.snapshot().info_checks
+        if isinstance(schedule, Schedule) and (name := schedule.handler_name) in typed_names:
+            raise InvalidValue(
+                f"a schedule needs a plain handler, and {name!r} is a typed one; "
+                "give it a handler that takes the tick and calls the function, or its add()"
+            )
         return schedule
 
 

@@ -6,7 +6,6 @@ task by them, in the history too. Our own fields begin with "@", which no parame
     shop.tasks.send_receipt:{"@id":"...","order_id":7,"@args":["order_id"],"@enqueued":"..."}
 """
 
-import inspect
 import json
 import secrets
 from collections.abc import Callable, Sequence
@@ -14,6 +13,7 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from ..model.errors import InvalidValue
+from ..model.handlers import signature_of
 
 DEFAULT = "default"  # Django's name for the usual queue, and for the usual back end
 
@@ -51,7 +51,7 @@ def positional_names(function: Callable[..., Any], takes_context: bool) -> list[
     """The parameters that the positional arguments of `enqueue` fill."""
     names = [
         parameter.name
-        for parameter in inspect.signature(function).parameters.values()
+        for parameter in signature_of(function).parameters.values()
         if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
     ]
     return names[1:] if takes_context else names

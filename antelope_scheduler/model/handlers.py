@@ -1,6 +1,7 @@
 """What an application has registered: handlers, their retry policy, and middleware."""
 
 import inspect
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
@@ -25,6 +26,9 @@ HandlerFunction = Callable[[str], object]
 Middleware = Callable[[Any], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
 Observer = Callable[[Any, Outcome, float], None]
 OnFailure = Callable[[TaskRecord], object]
+InfoCheck = Callable[
+    [str], None
+]  # It raises InvalidValue for an info that its handler cannot take.
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,12 +74,18 @@ class Handler:
 class Registered:
     handlers: dict[bytes, Handler] = field(default_factory=dict)  # These run here.
     names: dict[str, bytes] = field(default_factory=dict)  # The declared ones are here too.
+    info_checks: dict[str, InfoCheck] = field(default_factory=dict)  # Typed handlers have one.
     middleware: tuple[Middleware, ...] = ()
     observers: tuple[Observer, ...] = ()
     on_failure: tuple[OnFailure, ...] = ()
 
     def copy(self) -> "Registered":
-        return replace(self, handlers=self.handlers.copy(), names=self.names.copy())
+        return replace(
+            self,
+            handlers=self.handlers.copy(),
+            names=self.names.copy(),
+            info_checks=self.info_checks.copy(),
+        )
 
 
 class Registry:
@@ -110,6 +120,7 @@ class Registry:
                             f"{other.name!r}; give both the same Limit, or another name"
                         )
             self._now.handlers[handler.name.encode()] = handler
+            self._now.info_checks.pop(handler.name, None)
             self._snapshot = None
             self.declare(handler.name)
 
@@ -118,6 +129,15 @@ class Registry:
         with self._lock:
             if name not in self._now.names:  # A change makes workers rescan the whole queue.
                 self._now.names[name], self._snapshot = encoded, None
+
+    def set_info_check(self, name: str, check: InfoCheck) -> None:
+        """It lasts until a handler is next set under that name."""
+        with self._lock:
+            self._now.info_checks[name], self._snapshot = check, None
+
+    def check_info(self, name: str, task_info: str) -> None:
+        if check := self._now.info_checks.get(name):
+            check(task_info)
 
     def add_middleware(self, middleware: Middleware) -> None:
         _check_middleware(middleware)
@@ -151,6 +171,17 @@ class Registry:
             raise UnknownHandler(f"Unknown SchedulerUtil handler: {name}") from None
 
 
+def signature_of(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:
+    """Python 3.14 would evaluate the annotations, whose names only a type checker may know."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(
+            function, follow_wrapped=follow_wrapped, annotation_format=Format.FORWARDREF
+        )
+    return inspect.signature(function, follow_wrapped=follow_wrapped)
+
+
 def _check_middleware(middleware: Middleware) -> None:
     rule = "pass a function that takes the task and returns a context manager"
     if not callable(middleware):
@@ -171,6 +202,6 @@ def _check_function(what: str, function: Callable[..., object], argument: str) -
         raise InvalidType(f"{what} is a generator, so would never run; drop `yield`")
     try:
         with suppress(ValueError):  # Some built-ins have no signature.
-            inspect.signature(function, follow_wrapped=False).bind("")
+            signature_of(function, follow_wrapped=False).bind("")
     except TypeError as error:
         raise InvalidType(f"{what} must take one argument, {argument} ({error})") from None

@@ -37,6 +37,7 @@ class Every:
             )
         self.zone = find_zone(timezone)
         self._period = int(seconds)
+        self._origin = origin
         self._phase = origin % self._period
         self.expression = f"@every {self._period}s +{self._phase}"
 
@@ -44,6 +45,17 @@ class Every:
         units = ((86_400, "day"), (3600, "hour"), (60, "minute"), (1, "second"))
         count, unit = next((self._period // n, unit) for n, unit in units if not self._period % n)
         return f"Every {unit}" if count == 1 else f"Every {count:,} {unit}s"
+
+    def on_the_clock(self) -> str | None:
+        """What to write for these times of day in the zone, if it has days or parts of a day."""
+        hours, rest = divmod(self._period, 3600)
+        if self.zone.key.endswith("UTC") or rest or hours == 1 or (hours % 24 and 24 % hours):
+            return None
+        first = datetime.fromtimestamp(self._origin, self.zone) if self._origin else _WALL_EPOCH
+        at_hours = ",".join(map(str, range(first.hour % hours, 24, hours)))
+        weekday = (first.isoweekday() if self._origin else 1) if hours == 7 * 24 else "*"
+        cron = f"the cron '{first.minute} {at_hours} * * {weekday}'"
+        return cron if hours <= 24 or weekday != "*" else f"{cron} with a handler that skips days"
 
     def at_or_after(self, instant: int) -> int:
         return instant + (self._phase - instant) % self._period

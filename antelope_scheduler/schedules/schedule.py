@@ -143,12 +143,21 @@ class Schedule:
         """No tick is after this instant."""
         return math.inf if self.end_at is None else clock.to_ms("end_at", self.end_at) // 1000
 
+    def zone_problem(self) -> str | None:
+        """An interval ignores its zone, which matters if it looks like a time of day."""
+        if not isinstance(self.times, Every) or not (cron := self.times.on_the_clock()):
+            return None
+        return (
+            f"schedule {self.name!r} has a fixed interval, which ignores its zone "
+            f"{self.times.zone.key} and any clock change there; write {cron}, or leave the zone out"
+        )
+
     def task(self, firing: Firing) -> wire.Entry:
         """The queue entry for a tick. Calls `payload` if that is a function."""
         at, missed_from = map(clock.to_datetime, firing[:2])
         tick = Tick.at(self.name, at, missed_from, self.retries)
         payload = self.payload(tick) if callable(self.payload) else self.payload
-        info = replace(tick, payload=payload).to_info()
+        info = replace(tick, payload=payload).to_info(self.handler_name)
         wait = 0 if firing.triggered else clock.seconds("delay", self.delay) + self._jitter(tick)
         due = firing.at + round(wait * 1000, 3)
         return due, wire.member(wire.encode_name(self.handler_name), info)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -50,7 +51,9 @@ class Tick:
                 "task_info is not a tick; use Tick.parse only on tasks that a Schedule added"
             ) from error
 
-    def to_info(self) -> str:
+    def to_info(self, handler_name: str | None = None) -> str:
+        """The retries are for that handler alone, though it may pass the info on to another."""
+        policy = {"handlerName": handler_name, "retries": self.retries}
         return stringify(
             {
                 "id": self.id,
@@ -60,15 +63,23 @@ class Tick:
                 "missedTo": self.missed_to,
                 "payload": self.payload,
             }
-            | ({} if self.retries is None else {"retries": self.retries})
+            | ({} if self.retries is None else policy)
         )
 
 
-def retries_of(task_info: str) -> int | None:
-    """The retries that a tick's schedule asks for. Of other tasks it reads only the end."""
+def retries_of(
+    task_info: str, handler_name: str, handler_of: Callable[[str], str | None]
+) -> int | None:
+    """The retries that a tick's schedule asks for, if this is that schedule's own handler.
+
+    A tick in format 3 does not name its handler, so `handler_of` is asked for the schedule's.
+    Of a task that is no tick, this reads only the end.
+    """
     if not _RETRIES.search(task_info[-32:]):
         return None
     try:
-        return Tick.parse(task_info).retries
+        tick = Tick.parse(task_info)
     except InvalidValue:
         return None
+    owner = json.loads(task_info).get("handlerName") or handler_of(str(tick.schedule_name))
+    return tick.retries if owner == handler_name else None

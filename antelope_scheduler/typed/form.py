@@ -13,6 +13,13 @@ from ..model.js_json import stringify
 from ..schedules.tick import Tick
 from .fields import Fields, Values
 from .parameters import is_date, key_parameters, plain_type
+from .values import same_fields
+
+
+class Spelled(str):
+    """An info that `Form.write` has made, and that therefore needs no check."""
+
+    __slots__ = ()
 
 
 class Form:
@@ -26,8 +33,13 @@ class Form:
         in_key = key_parameters(key, parameters)
         self._key_types = {name: plain_type(each.annotation) for name, each in in_key.items()}
         self._text_keys = [name for name, kind in self._key_types.items() if kind is str]
+        self._defaults = {
+            name: each.default
+            for name, each in parameters.items()
+            if each.default is not each.empty
+        }
         self._key_defaults = {
-            name: each.default for name, each in in_key.items() if each.default is not each.empty
+            name: self._defaults[name] for name in in_key if name in self._defaults
         }
         self._key = Fields(in_key, is_key=True)
         self._rest = Fields({name: each for name, each in parameters.items() if name not in in_key})
@@ -38,7 +50,7 @@ class Form:
         """The info and the data for a call. Defaults outside the key are left to the worker."""
         arguments = self._by_name(args, kwargs)
         key = {name: arguments.pop(name) for name in self.key_names if name in arguments}
-        return self.info(key), self._rest.write(arguments)
+        return Spelled(self.info(key)), self._rest.write(arguments)
 
     def _by_name(self, args: Sequence[Any], kwargs: Values) -> Values:
         """`Signature.bind` would do, but takes as long as all the rest of `write`."""
@@ -104,6 +116,18 @@ class Form:
     def read_data(self, data: Data | None) -> Values:
         """The other arguments."""
         return self._rest.read(data or {})
+
+    def as_stored(self, data: Values, stored: Data | None) -> Values:
+        """The stored spelling of these arguments, if they are the same. Sets have several."""
+        with suppress(InvalidValue):
+            mine, theirs = (self._defaults | self.read_data(each) for each in (data, stored))
+            if same_fields(mine, theirs):
+                return {
+                    name: value
+                    for name, value in (stored or {}).items()
+                    if name in self.taken_names
+                }
+        return data
 
     def unknown_fields(self, fields: Data | None) -> Values:
         """What `using` has added, and arguments that only another release has."""

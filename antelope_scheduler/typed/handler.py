@@ -2,10 +2,11 @@
 
 import inspect
 from collections.abc import Callable, Coroutine, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property, update_wrapper, wraps
 from typing import Any, Generic, ParamSpec, TypeVar, cast
 
-from ..api.adding import NewTask, Replace
+from ..api.adding import NewTask, Replace, is_queue_of
 from ..api.coroutines import _as_coroutine_function, _raise
 from ..api.scheduler import Scheduler
 from ..model.clock import DueTime
@@ -16,7 +17,7 @@ from ..model.records import TaskRecord
 from ..worker.task import current_task
 from .adoption import Adoption, adopt
 from .fields import Values
-from .form import Form, is_tick
+from .form import Form, Spelled, is_tick
 from .parameters import parameters_of
 
 Arguments = ParamSpec("Arguments")
@@ -65,7 +66,7 @@ class TypedCalls(Generic[Arguments]):
 
     def add(self, due_time: DueTime, /, *args: Arguments.args, **kwargs: Arguments.kwargs) -> bool:
         """`add_task`, for a call of the function with these arguments."""
-        info, data = self._write(due_time, args, kwargs)
+        info, data = self._to_add(due_time, args, kwargs)
         return self._scheduler.add_task(self.name, due_time, info, replace=self._replace, data=data)
 
     def as_task(
@@ -74,7 +75,7 @@ class TypedCalls(Generic[Arguments]):
         """What `add` would store, as an item for `add_tasks`."""
         if self._replace is not True:
             raise InvalidValue("an item cannot carry `replace`; pass that to add_tasks()")
-        return (self.name, due_time, *self._write(due_time, args, kwargs))
+        return (self.name, due_time, *self._to_add(due_time, args, kwargs))
 
     def repeat(
         self, due_time: DueTime, /, *args: Arguments.args, **kwargs: Arguments.kwargs
@@ -117,6 +118,15 @@ class TypedCalls(Generic[Arguments]):
         source = self.name if old_name is None else old_name
         return adopt(self._scheduler._store, self._form, source, self.name, failed)
 
+    def _to_add(self, due_time: DueTime, args: Sequence[Any], kwargs: Values) -> tuple[str, Values]:
+        """A task that adds itself may not change its data, not even the order of a set."""
+        info, data = self._write(due_time, args, kwargs)
+        task = current_task()
+        is_own = task and (task.handler_name, task.task_info) == (self.name, info)
+        if is_own and is_queue_of(task, self._scheduler):
+            data = self._data | self._form.as_stored(data, task.data)
+        return info, data
+
     def _write(self, due_time: DueTime, args: Sequence[Any], kwargs: Values) -> tuple[str, Values]:
         try:
             info, data = self._form.write(args, kwargs)
@@ -158,7 +168,7 @@ class AsyncTypedCalls(Generic[Arguments]):
     def add(
         self, due_time: DueTime, /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Async[bool]:
-        info, data = self._calls._write(due_time, args, kwargs)
+        info, data = self._calls._to_add(due_time, args, kwargs)
         replace = self._calls._replace
         return self._aio.add_task(self._name, due_time, info, replace=replace, data=data)
 
@@ -227,6 +237,17 @@ class TypedHandler(TypedCalls[Arguments], Generic[Arguments, Result]):
             return await function(**self._read(info))
 
         return run_async if self._is_async else run
+
+    def _check_info(self, info: str) -> None:
+        """For the library's calls that take an info."""
+        with suppress(InvalidValue):
+            if isinstance(info, Spelled) or self._form.read_key(info) is not None:
+                return
+        key = ", ".join(f"{name}=..." for name in self._form.key_names)
+        raise InvalidValue(
+            f"{self.name!r} is a typed handler, and the info is not how it spells its key; use its "
+            f"own calls, such as {self.name}.add(due_time, {key}) and {self.name}.remove({key})"
+        )
 
     def _read(self, info: str) -> Values:
         try:

@@ -12,6 +12,7 @@ from uuid import UUID
 from pydantic.fields import FieldInfo
 
 from ..model.errors import InvalidType, InvalidValue
+from ..model.handlers import signature_of
 
 _NOT_BY_NAME = {
     Parameter.VAR_POSITIONAL: "*{} has no names to store arguments under; take a list instead",
@@ -28,7 +29,7 @@ def parameters_of(function: Callable[..., Any], scope: Mapping[str, Any]) -> dic
         raise InvalidType("the function is a generator, so would never run; drop `yield`")
     module = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
     found = {}
-    for name, parameter in inspect.signature(function).parameters.items():
+    for name, parameter in signature_of(function).parameters.items():
         if parameter.kind in _NOT_BY_NAME:
             raise InvalidType(_NOT_BY_NAME[parameter.kind].format(name))
         if isinstance(parameter.default, FieldInfo):

@@ -106,7 +106,7 @@ class Runtime:
         batches = Batches(leases, pace, [mode.note_outcomes, records.note_outcomes])
         upkeep = Upkeep(leases, batches, pace, options, recovers=mode.stays)
         judge = Judge(self.loop, lifecycle, partial(mode.clock_excess, store.clock))
-        attempts = Attempts(self.loop, judge)
+        attempts = Attempts(store, self.loop, judge)
         slots = Slots(
             attempts,
             self._threads,

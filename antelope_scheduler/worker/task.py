@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
@@ -19,7 +20,9 @@ from ..model.errors import Abort, SchedulerError
 from ..model.handlers import Handler, Observer
 from ..model.logs import Outage
 from ..model.outcomes import Outcome
+from ..schedules.record import Record
 from ..schedules.tick import retries_of
+from ..store import Store
 from ..store.leases import ticket
 from ..store.plain.queue import needs_lua
 
@@ -36,12 +39,15 @@ class Wrapped(Handler):
     call: Call  # This is its function, inside the middleware.
     observers: Sequence[Observer]
     is_timed: bool  # It has a timeout or an observer, so its attempts must read the clock.
+    store: Store | None  # This is the worker's queue. An attempt that a test has made up has none.
 
     @classmethod
-    def of(cls, handler: Handler, call: Call, observers: Sequence[Observer]) -> "Wrapped":
+    def of(
+        cls, handler: Handler, call: Call, observers: Sequence[Observer], store: Store | None = None
+    ) -> "Wrapped":
         given = {field.name: getattr(handler, field.name) for field in fields(handler)}
         is_timed = bool(handler.timeout or observers)
-        return cls(**given, call=call, observers=observers, is_timed=is_timed)
+        return cls(**given, call=call, observers=observers, is_timed=is_timed, store=store)
 
     def refusing(self, error: UnicodeDecodeError) -> "Wrapped":
         def refuse(_info: str) -> NoReturn:
@@ -99,8 +105,16 @@ class Task:
 
     @property
     def is_last_attempt(self) -> bool:
-        of_schedule = retries_of(self.task_info)
+        of_schedule = retries_of(self.task_info, self.handler_name, self._handler_of_schedule)
         return self.attempt > (self._handler.retries if of_schedule is None else of_schedule)
+
+    def _handler_of_schedule(self, name: str) -> str | None:
+        """None if that cannot be told, as the attempt needs its outcome even without Redis."""
+        if store := self._handler.store:
+            with suppress(RedisError, RedisClusterException, ValueError):
+                record = Record.decode(store.schedules.read([name.encode()])[0].record)
+                return (record.saved or record.code or {}).get("handler_name")
+        return None
 
     @property
     def due_at(self) -> datetime | None:

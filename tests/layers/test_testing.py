@@ -192,9 +192,9 @@ def test_a_typed_coroutine_is_called_directly(frozen):
     @s.typed_handler("renew", key="id")
     async def renew(id: int, month: int):
         renew.repeat(START, id, month + 1)
-        await s.aio.add_task("renew", 0, "another", data={})
+        await renew.aio.add(0, 8, 1)
 
     with fake_attempt(renew.name, renew.task_info(id=7)) as attempt:
         asyncio.run(renew(7, 1))
     assert attempt.repeated == Repeated(START, {"month": 2})
-    assert [task.task_info for task in s.list_tasks()] == ["another"]
+    assert [task.task_info for task in s.list_tasks()] == ['{"id":8}']

@@ -97,6 +97,14 @@ def renew(leased, calls):
     return renew
 
 
+@pytest.fixture
+def other(make):
+    """A process that does not know that the handler is typed."""
+    scheduler = make()
+    scheduler.declare_handler("renew")
+    return scheduler
+
+
 def test_the_key_is_the_info_and_the_other_arguments_are_data(renew, leased, calls, db):
     assert renew.add(0, 7, amount=Decimal("9.90"))
     assert db.zrange(KEY, 0, -1) == [b'renew:{"subscription_id":7}']
@@ -426,8 +434,8 @@ def test_an_attempt_books_only_its_own_next_run_and_by_repeat(leased, book, fix)
         (f'{{"subscription_id":"{SECRET}"}}', {"amount": 1}, "subscription_id"),
     ],
 )
-def test_what_cannot_be_read_is_retried_and_named(renew, leased, caplog, info, data, field):
-    leased.add_task("renew", 0, info, data=data)
+def test_what_cannot_be_read_is_retried_and_named(renew, leased, other, caplog, info, data, field):
+    other.add_task("renew", 0, info, data=data)
     leased.run_tasks()
     [task] = leased.list_tasks()
     assert (task.state, task.attempt) == ("waiting", 2)
@@ -450,12 +458,71 @@ def test_what_cannot_be_read_is_retried_and_named(renew, leased, caplog, info, d
     ],
     ids=lambda info: info[:40],
 )
-def test_an_info_in_another_form_is_not_run(renew, leased, calls, info):
-    leased.add_task("renew", 0, info, data={"amount": "1"})
+def test_an_info_in_another_form_is_not_run(renew, leased, other, calls, info):
+    other.add_task("renew", 0, info, data={"amount": "1"})
     leased.run_tasks()
     [task] = leased.list_tasks()
     assert (calls, task.state) == ([], "failed")
     assert "adopt" in task.error
+
+
+@pytest.mark.parametrize("info", ["7", '{"subscription_id": 7}', '{"subscription_id":"x"}'])
+def test_a_plain_info_is_refused_with_the_typed_call(renew, leased, info):
+    renew.add(LATER, 7, Decimal(1))
+    for call in (
+        lambda: leased.add_task("renew", 0, info),
+        lambda: leased.add_tasks([("renew", 0, info)]),
+        lambda: leased.move_task("renew", 0, info),
+        lambda: leased.remove_task("renew", info),
+        lambda: asyncio.run(leased.aio.add_task("renew", 0, info)),
+        lambda: asyncio.run(leased.aio.remove_task("renew", info)),
+    ):
+        with pytest.raises(s.InvalidValue, match=r"renew\.remove\(subscription_id=\.\.\.\)"):
+            call()
+    assert not leased.remove_task("renew", renew.task_info(subscription_id=8))
+    assert [task.data for task in leased.list_tasks()] == [{"amount": "1"}]
+
+
+def test_a_task_in_another_form_can_be_removed_wherever_it_is(renew, leased, other, gate):
+    other.add_task("renew", 0, "failed")
+    leased.run_tasks()
+    other.add_tasks([("renew", 0, "running"), ("renew", LATER, "waiting")])
+    other.set_handler("renew", gate)
+    other.enable_listener()
+    gate.entered.wait(1)
+    assert leased.move_task("renew", 2 * LATER, "waiting")
+    removed = [leased.remove_task("renew", info) for info in ("waiting", "running", "failed")]
+    gate.open()
+    assert (removed, other.shutdown(), list(leased.list_tasks())) == (
+        [True, False, False],
+        True,
+        [],
+    )
+
+
+def test_a_task_may_add_itself_with_the_same_arguments_in_another_order(leased, other):
+    @leased.typed_handler("renew", key="id")
+    def renew(id: int, tags: set[str], note: str = ""):
+        renew.add(LATER, id, tags, note)
+
+    for id, tags in enumerate([["a", "b"], ["b", "a"]]):
+        other.add_task("renew", 0, renew.task_info(id=id), data={"tags": tags})
+    assert leased.run_tasks(raise_errors=True) == leased.stats().waiting == 2
+
+
+@pytest.mark.parametrize("where", ["another key", "another server", "the same queue"])
+def test_a_task_may_add_its_own_name_with_other_data_to_another_queue(leased, make, fake_db, where):
+    settings = {"another key": {"key": "other"}, "another server": {"client": fake_db}}
+    target = make(**settings.get(where, {}))
+    target.declare_handler("job")
+    leased.set_handler("job", lambda info: target.add_task("job", LATER, info, data={"hop": 2}))
+    leased.add_task("job", 0, "x", data={"hop": 1})
+    if where in settings:
+        leased.run_tasks(raise_errors=True)
+        assert target.get_task("job", "x").data == {"hop": 2}
+    else:
+        with pytest.raises(s.InvalidValue, match="may not change its data"):
+            leased.run_tasks(raise_errors=True)
 
 
 def test_a_declared_handler_adds_tasks_and_never_runs_them(renew, make, leased, calls):
@@ -484,6 +551,7 @@ def test_a_schedule_needs_a_plain_handler(renew, leased, make):
     assert "a schedule needs a plain handler" in task.error
     leased.set_handler("renew", print)
     leased.add_schedule(daily)
+    assert leased.add_task("renew", 0, "plain")
 
 
 def test_only_a_typed_handler_imports_pydantic(processes):

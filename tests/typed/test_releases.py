@@ -195,8 +195,8 @@ def test_every_member_moves_with_its_due_time_count_and_error(renew, old, leased
     assert db.keys() == []
 
 
-def test_a_count_of_crashes_moves_too(renew, leased, db):
-    leased.add_task("renew", 0, node_info(1))
+def test_a_count_of_crashes_moves_too(renew, old, leased, db):
+    old.add_task("renew", 0, node_info(1))
     assert claim_and_die(leased, "renew", 1)
     until(leased._store.recover)
     assert renew.adopt().adopted == 1
@@ -210,8 +210,8 @@ def test_tasks_that_are_all_due_at_once_are_all_adopted(renew, db):
     assert counts(renew.adopt()) == (2100, 0, 0, 0)
 
 
-def test_failed_tasks_are_rewritten_only_if_asked(renew, leased, calls, db):
-    leased.add_tasks(("renew", 0, info) for info in (node_info(1), "unreadable"))
+def test_failed_tasks_are_rewritten_only_if_asked(renew, old, leased, calls, db):
+    old.add_tasks(("renew", 0, info) for info in (node_info(1), "unreadable"))
     leased.run_tasks()
     before = leased.get_task("renew", node_info(1))
     assert counts(renew.adopt()) == (0, 0, 0, 0)
@@ -335,12 +335,12 @@ def test_a_cancellation_by_where_reaches_tasks_that_are_adopted_under_it(
     assert infos(old, handler_name="renew") == sorted(f'{{"id":{n}}}' for n in range(0, 1200, 2))
 
 
-def test_adopt_works_on_fakeredis_and_is_refused_in_plain_mode(fake, atomic):
+def test_adopt_works_on_fakeredis_and_is_refused_in_plain_mode(fake, fake_db, atomic):
     @fake.typed_handler("renew", key="id")
     def renew(id: int, amount: Decimal): ...
 
     if atomic:
-        fake.add_task("renew", 0, node_info(1))
+        fake_db.zadd(KEY, {f"renew:{node_info(1)}": 0})
         assert renew.adopt().adopted == fake.run_tasks(raise_errors=True) == 1
     else:
         with pytest.raises(s.InvalidValue, match="adopt needs Lua"):

@@ -10,6 +10,7 @@ from ...model.clock import monotonic
 from ...model.handlers import Handler, Middleware, Observer
 from ...model.logs import log
 from ...model.outcomes import DONE, INTERRUPTED, Outcome
+from ...store import Store
 from ..task import CURRENT, Task, Wrapped
 from .awaiting import await_fully, resolve
 from .layers import Layers
@@ -22,7 +23,10 @@ class Attempts:
     `judge` says what an exception leads to.
     """
 
-    def __init__(self, loop: Loop, judge: Callable[[Task, BaseException], Outcome]) -> None:
+    def __init__(
+        self, store: Store, loop: Loop, judge: Callable[[Task, BaseException], Outcome]
+    ) -> None:
+        self._store = store
         self._loop = loop
         self._judge = judge
         self._layers = Layers(loop, judge)
@@ -30,7 +34,8 @@ class Attempts:
     def wrap(
         self, handler: Handler, middleware: Sequence[Middleware], observers: Sequence[Observer]
     ) -> Wrapped:
-        return Wrapped.of(handler, self._layers.around(handler, middleware), observers)
+        call = self._layers.around(handler, middleware)
+        return Wrapped.of(handler, call, observers, self._store)
 
     # These two differ only in how they wait for the handler.
 
