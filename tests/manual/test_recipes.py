@@ -33,7 +33,6 @@ def recipe(server):
     """Runs a recipe on the default scheduler, given the functions that it leaves to the reader."""
     scheduler = s.default_scheduler
     settings, registered = scheduler._settings, scheduler._registry.snapshot()
-    typed = scheduler._typed.copy()
     s.configure(server.url)
 
     def run(heading, **names):
@@ -43,7 +42,6 @@ def recipe(server):
     yield run
     s.shutdown(1)
     scheduler._registry.restore(registered)
-    scheduler._typed = typed
     scheduler._use(settings)
 
 
@@ -80,7 +78,7 @@ def test_a_typed_renewal_keeps_its_dates_through_a_retry_until_it_is_cancelled(r
 
 
 def test_only_the_newest_status_is_told(recipe, calls):
-    app = recipe("Debounce with the newest data", send_status=lambda *told: calls(told))
+    app = recipe("Debounce", send_status=lambda *told: calls(told))
     with freeze_time():
         for status in ("paid", "packed", "sent"):
             app.status_changed("order-1", status)
@@ -89,17 +87,45 @@ def test_only_the_newest_status_is_told(recipe, calls):
     assert calls == [("order-1", "sent")]
 
 
-def test_the_new_payload_runs_replaces_and_cancels_the_old(recipe, leased, calls):
-    @leased.typed_handler("welcome", key="user_id")
-    def last_release(user_id: int, template: str = "plain"): ...
+@pytest.mark.parametrize(("pays_on", "days"), [(None, [1, 2, 4, 8, "suspended"]), (3, [1, 2])])
+def test_dunning_tries_after_1_3_and_7_days_though_its_event_comes_again(
+    recipe, calls, pays_on, days
+):
+    def charge(invoice_id):
+        calls(datetime.now(UTC).day)
+        raise LookupError
 
-    for user_id in (1, 2, 3):
-        last_release.add(0, user_id, "fancy")
-    app = recipe("Changing a payload", send_welcome=lambda *sent: calls(sent))
-    app.welcome.add(0, 2, "nl")
-    assert app.welcome.remove(user_id=3)
-    s.run_tasks()
-    assert sorted(calls) == [(1, "en"), (2, "nl")]
+    app = recipe(
+        "Dunning", charge=charge, Declined=LookupError, suspend=lambda _: calls("suspended")
+    )
+    with freeze_time("2030-01-01 12:00"):
+        for day in range(1, 12):
+            if day in (1, 3):
+                app.invoice_due("7")
+            if day == pays_on:
+                app.invoice_paid("7")
+            advance(timedelta(days=1), s.default_scheduler)
+    assert (calls, list(s.list_tasks())) == (days, [])
+
+
+def test_a_renamed_handler_misses_no_tick_through_a_rollback(recipe, make, calls):
+    def first_release():
+        return recipe("Renaming a handler that has schedules", send_digest=calls)
+
+    with freeze_time("2030-01-01 00:30") as clock:
+        app = first_release()
+        s.save_schedule(s.Schedule("acme", "@hourly", "report", missed=s.Backfill(9), payload=1))
+        clock.move_to("2030-01-01 01:30")
+        app.move_schedules("report", "digest")  # A tick is due, and not yet queued.
+        clock.move_to("2030-01-01 02:30")
+        first_release()
+        assert s.run_tasks() == 2
+        third_release = make()
+        third_release.set_handler("digest", calls)
+        clock.move_to("2030-01-01 03:30")
+        assert third_release.run_tasks() == 1
+    ticks = [s.Tick.parse(info) for info in calls]
+    assert [(tick.scheduled_at.hour, tick.payload) for tick in ticks] == [(1, 1), (2, 1), (3, 1)]
 
 
 def test_the_tasks_of_node_run_once_they_are_all_taken_over(recipe, db, calls):
@@ -124,14 +150,21 @@ def test_only_that_users_reminders_are_cancelled(recipe):
     assert {json.loads(task.task_info)["userId"] for task in s.list_tasks()} == {70, "7", 8}
 
 
-def test_a_burst_of_edits_leaves_one_task_due_after_the_last(recipe):
-    app = recipe("Debounce")
-    app.edited("doc")
-    first = s.get_task("index", "doc").due_at
-    until(lambda: datetime.now(UTC) + timedelta(seconds=29.99) > first)
-    app.edited("doc")
-    [task] = s.list_tasks()
-    assert first < task.due_at <= datetime.now(UTC) + timedelta(seconds=30.001)
+@pytest.mark.parametrize(("edits", "seconds"), [(3, [70]), (20, [300, 410])])
+def test_a_document_is_indexed_after_its_last_edit_or_the_longest_wait(
+    recipe, calls, edits, seconds
+):
+    def build_index(document_id):
+        calls((datetime.now(UTC) - began).total_seconds())
+
+    app = recipe("Debounce with a longest wait", build_index=build_index)
+    with freeze_time("2030-01-01"):
+        began = datetime.now(UTC)
+        for _ in range(edits):
+            app.edited("doc")
+            advance(20, s.default_scheduler)
+        advance(600, s.default_scheduler)
+    assert calls == seconds
 
 
 def test_the_watchdog_fires_only_for_the_silent_device(recipe, calls):
