@@ -7,7 +7,6 @@ from django.test import TestCase
 from freezegun import freeze_time
 
 import antelope_scheduler as scheduler
-from antelope_scheduler.testing import on_fakeredis
 
 from .models import Invoice, Subscription
 from .tasks import PERIOD, info_of
@@ -19,7 +18,6 @@ def redis_is_down(call):
 
 class RenewalTests(TestCase):
     def setUp(self):
-        self.enterContext(on_fakeredis())
         self.clock = self.enterContext(freeze_time("2030-01-01 00:01"))
         self.run_tasks()  # This starts the schedule.
 

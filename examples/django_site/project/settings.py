@@ -6,7 +6,7 @@ DEBUG = "SECRET_KEY" not in os.environ
 ALLOWED_HOSTS = ["127.0.0.1", "localhost"]
 ROOT_URLCONF = "project.urls"
 STATIC_URL = "static/"
-LOGIN_URL = "admin:login"
+TIME_ZONE = "UTC"
 EMAIL_BACKEND = "django.core.mail.backends.console.EmailBackend"
 DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
 
