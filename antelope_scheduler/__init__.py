@@ -5,8 +5,8 @@ The functions here are the methods of one `Scheduler`, `default_scheduler`.
 
 from . import aio
 from .admin.actions import ActionRecord, acting_as
-from .admin.failed import FailureGroup
 from .admin.forgetting import Forgotten
+from .admin.groups import FailureGroup
 from .admin.inspection import Stats, WorkerRecord
 from .admin.ticks import UpcomingTick
 from .api.foreground import Worker

@@ -3,14 +3,17 @@
 `Admin` is the one way in. The public calls, the command line and the web page all hand on to it.
 """
 
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
-from ..model.clock import DueTime, now_ms
+from ..model.clock import DueTime, now_ms, to_datetime
 from ..model.records import TaskRecord
 from ..schedules.backup import export_schedules, restore_schedule
+from ..schedules.record import Record
 from ..schedules.schedule import OVERLAPS as OVERLAPS
 from ..schedules.schedule import parse_missed as parse_missed
 from ..schedules.views import View, views
@@ -21,6 +24,7 @@ from . import backup, changes, failed, inspection, overview, removal, search
 from .backup_lines import Item
 from .filter import Filter, stored_task
 from .forgetting import Forgetting, Forgotten
+from .groups import FailureGroup, Groups
 from .places import Count
 
 if TYPE_CHECKING:
@@ -41,6 +45,13 @@ class Admin:
 
     def get(self, handler_name: str, task_info: str) -> TaskRecord | None:
         return inspection.get(self._store, stored_task(handler_name, task_info))
+
+    def everywhere(self, handler_name: str, task_info: str) -> list[TaskRecord]:
+        """All that `get` chooses from. An attempt that runs though it was removed says so."""
+        found = inspection.everywhere(self._store, stored_task(handler_name, task_info))
+        return [
+            replace(each, state="removed") if is_removed else each for each, is_removed in found
+        ]
 
     def find(self, wanted: Filter, among: search.Among = "tasks") -> Iterator[Any]:
         """Stream the records that the filter selects."""
@@ -63,8 +74,14 @@ class Admin:
     def count(self, wanted: Filter) -> Count:
         return search.count(search.places(self._store, wanted, "tasks"))
 
-    def groups(self, wanted: Filter) -> list[failed.FailureGroup]:
-        return failed.groups(self._store, wanted)
+    def groups(self, wanted: Filter) -> list[FailureGroup]:
+        return Groups(self._store, wanted).in_order()
+
+    def failing(self, wanted: Filter, seconds: float = math.inf) -> tuple[list[FailureGroup], bool]:
+        """`groups` with the tasks between retries, and whether all of those were found in time."""
+        groups = Groups(self._store, wanted)
+        has_all = groups.add_retries(seconds)
+        return groups.in_order(), has_all
 
     def preview(self, action: BulkAction, wanted: Filter) -> tuple[Count, Filter]:
         """What `apply` would change, and the filter to give it, which spares later failures."""
@@ -96,6 +113,14 @@ class Admin:
         """Make a task due now. `shown` is the time at which it is due, or failed."""
         return changes.run_now(self._store, stored_task(handler_name, task_info), shown)
 
+    def cancel(
+        self, handler_name: str, task_info: str, state: str, shown: datetime | None
+    ) -> Literal["cancelled"] | changes.Refusal:
+        """Remove only the run or the failure whose time was `shown`."""
+        self._scheduler._before_removal()
+        wanted = Filter(handler_name, info=task_info, state=state)
+        return changes.cancel(self._store, wanted, shown, self._note)
+
     def forget(self, wanted: Filter, *, dry_run: bool = False) -> Forgotten:
         self._scheduler._before_removal()
         forgetting = Forgetting(self._store, wanted, self._note, dry_run=dry_run)
@@ -104,9 +129,17 @@ class Admin:
     def overview(self) -> overview.Overview:
         return overview.gather(self._store)
 
+    def handler_names(self) -> set[str]:
+        return overview.handler_names(self._store)
+
     def schedule(self, name: str) -> View | None:
         """As Redis has it, whatever this process has in its code."""
         return next(views(self._store, {}, now_ms(), names=[name.encode()]), None)
+
+    def last_trigger(self, name: str) -> datetime:
+        """The time of the tick that the latest trigger fired."""
+        [stored] = self._store.schedules.read([name.encode()])
+        return to_datetime(Record.decode(stored.record).last_trigger)
 
     def similar_keys(self) -> list[bytes]:
         """If this queue is empty, the keys that may have been meant."""

@@ -1,13 +1,14 @@
-"""Moving one task, or making it due now. Each refuses if the task is no longer as it was seen."""
+"""Moving, running or cancelling one task. Each refuses if the task is no longer as it was seen."""
 
 from datetime import datetime
 from typing import Literal
 
-from ..model.clock import DueTime, due_score, now_ms, score_datetime, to_ms
+from ..model.clock import EPOCH, MILLISECOND, DueTime, due_score, now_ms, score_datetime, to_ms
 from ..store import Store
 from ..store.signatures import TaskState
 from ..worker.batch import withdraw
-from . import actions, failed
+from . import actions, failed, removal
+from .filter import Filter, stored_task
 
 Refusal = Literal["running", "changed", "missing"]
 
@@ -35,6 +36,31 @@ def run_now(
     return "retried" if failed.retry_one(store, (state.failed_at, task)) else "changed"
 
 
+def cancel(
+    store: Store, wanted: Filter, shown: datetime | None, note: removal.Note
+) -> Literal["cancelled"] | Refusal:
+    """`wanted` names a task and a state. A run with no date was `shown` with none."""
+    task = stored_task(wanted.given["handler_name"], wanted.given["info"])
+    [state] = store.queue.states([task])
+    if wanted.state == "waiting":
+        scores = [member.score for member in state.members]
+    elif wanted.state == "running":
+        scores = [state.claim.score] if state.claim and not state.claim.is_removed else []
+    else:
+        scores = [] if state.failed_at is None else [state.failed_at]
+    if shown not in map(score_datetime, scores):
+        return _refusal(state)
+    # The removal itself then compares the score, so what changes from here on is spared too.
+    if shown and wanted.state == "failed":
+        wanted = wanted.narrowed(failed_before=shown)
+    elif shown and wanted.state == "waiting" and 1970 <= shown.year < 9999:
+        first, last = max(EPOCH, shown - MILLISECOND), shown + MILLISECOND
+        wanted = wanted.narrowed(due_after=first, due_before=last)
+    if removal.remove(store, wanted, note).total:
+        return "cancelled"
+    return _refusal(*store.queue.states([task]))
+
+
 def _move(
     store: Store, task: bytes, due: float, expected: float | None
 ) -> Literal["moved"] | Refusal:
@@ -45,6 +71,6 @@ def _move(
 
 
 def _refusal(state: TaskState) -> Refusal:
-    if state.members:
+    if state.members or (state.failed_at is not None and not state.claim):
         return "changed"
     return "running" if state.claim else "missing"

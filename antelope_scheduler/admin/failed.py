@@ -1,69 +1,16 @@
-"""Grouping, retrying and purging the tasks that failed for good."""
+"""Retrying and purging the tasks that failed for good."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import datetime
 
-from ..model.clock import LAST_MS, now_ms, score_datetime, to_datetime
-from ..model.records import TaskRecord
+from ..model.clock import LAST_MS, now_ms, to_datetime
 from ..model.wire import Entry
 from ..store import Store
-from ..store.failures import Kind
 from ..store.paging import chunked
 from . import actions
 from .filter import Filter
-from .places import Failed, group_id
+from .places import Failed
 
 _CHUNK = 125  # Taking a task out of the failed set costs Redis several times what an add does.
-
-
-@dataclass(frozen=True, slots=True)
-class FailureGroup:
-    """The failed tasks of one handler whose exceptions have one type, and came from one place."""
-
-    id: str  # for `group=`
-    handler_name: str
-    error_type: str | None
-    raised_at: str | None  # `file:line in function`
-    count: int
-    first_failed_at: datetime | None
-    last_failed_at: datetime | None
-    example: TaskRecord  # the latest
-
-
-@dataclass(slots=True)
-class _Group:
-    first: float
-    last: Entry
-    count: int = 0
-
-
-def groups(store: Store, wanted: Filter) -> list[FailureGroup]:
-    place = Failed(store, wanted)
-    tallies: dict[Kind, _Group] = {}
-    for page in place.scan():
-        for entry, kind in zip(page.entries, store.failures.kinds(page.entries), strict=True):
-            if kind not in tallies:
-                tallies[kind] = _Group(entry[0], entry)
-            tally = tallies[kind]
-            tally.last = entry
-            tally.count += 1
-    largest = sorted(tallies.items(), key=lambda pair: -pair[1].count)
-    latest = chunked(tally.last for _, tally in largest)
-    examples = [record for chunk in latest for record in place.describe(chunk)]
-    return [
-        FailureGroup(
-            group_id(kind),
-            example.handler_name or "",
-            kind.type,
-            kind.place,
-            tally.count,
-            score_datetime(tally.first),
-            example.failed_at,
-            example,
-        )
-        for (kind, tally), example in zip(largest, examples, strict=True)
-    ]
 
 
 def preview(store: Store, wanted: Filter, *, retrying: bool = False) -> tuple[int, Filter]:

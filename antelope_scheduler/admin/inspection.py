@@ -1,5 +1,6 @@
 """What `get_task`, `list_workers` and `stats` report."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -41,20 +42,24 @@ class Stats(Counts):
 
 
 def get(store: Store, task: bytes) -> TaskRecord | None:
+    return next((record for record, _ in everywhere(store, task)), None)
+
+
+def everywhere(store: Store, task: bytes) -> Iterator[tuple[TaskRecord, bool]]:
+    """Each run that waits, the one that runs, and the failure; each with whether it was removed."""
     [state] = store.queue.states([task], with_data=True)
     data = decode_data(state.data)
-    if state.members:
-        first = min(state.members, key=lambda member: member.score)
-        member = member_of(task, first.retry)
+    for each in sorted(state.members, key=lambda member: member.score):
+        member = member_of(task, each.retry)
         [kept] = [None] if member == task else store.failures.errors([wire.retry_field(member)])
         error = kept[1] or None if kept else None
-        return member_record(member, "waiting", first.score, error=error, data=data)
+        yield member_record(member, "waiting", each.score, error=error, data=data), False
     if claim := state.claim:
         details = {"worker": claim.worker, "started_at": score_datetime(claim.at), "data": data}
-        return member_record(member_of(task, claim.retry), "running", claim.score, **details)
+        member = member_of(task, claim.retry)
+        yield member_record(member, "running", claim.score, **details), claim.is_removed
     if state.failed_at is not None:
-        return failure_record(store.failures.described([(state.failed_at, task)])[0], data)
-    return None
+        yield failure_record(store.failures.described([(state.failed_at, task)])[0], data), False
 
 
 def workers(store: Store) -> list[WorkerRecord]:

@@ -4,14 +4,16 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from datetime import datetime
 from itertools import islice
 
 from ..model import wire
-from ..model.clock import LEAST_DATE_MS, monotonic, now_ms
+from ..model.clock import LEAST_DATE_MS, monotonic, now_ms, score_datetime
 from ..model.limits import Limit
 from ..model.wire import PARKING
 from ..schedules.views import cursors_ahead
-from ..store import Store
+from ..store import Store, history
+from ..store.paging import PAGE_ENTRIES
 from ..store.views import Views
 from . import inspection, ticks
 from .inspection import Stats, WorkerRecord
@@ -28,6 +30,8 @@ HORIZONS = {
 NO_HANDLER = "(no handler)"
 _EXACT_UP_TO = 20_000
 _SAMPLE = 10_000
+_LATELY_MS = 60_000
+_ERROR_PAGES = 30
 _LONGEST_NAME = 1000  # bytes
 _READ_SECONDS = 0.5  # for each of the two reads, which large infos would draw out
 
@@ -58,6 +62,7 @@ class Overview:
     ticks_sampled: bool
     limits: list[LimitUse]
     suspects: int  # tasks that wait to run alone, after three crashes
+    failed_lately: datetime | None  # when an attempt failed, if one is seen in the last minute
     cursors_ahead: list[str]  # schedules that miss ticks, because some worker's clock was ahead
 
     @property
@@ -74,8 +79,10 @@ class Overview:
 
 def gather(store: Store) -> Overview:
     stats, workers, now = inspection.stats(store), inspection.workers(store), now_ms()
-    by_handler, sampled = _count(store, stats.waiting)
-    due = by_handler if stats.due == stats.waiting else _count(store, stats.due)[0]
+    by_handler, sampled = _count(store, stats.waiting, store.keys.queue)
+    due = (
+        by_handler if stats.due == stats.waiting else _count(store, stats.due, store.keys.queue)[0]
+    )
     edges = [now + seconds * 1000 for seconds in HORIZONS.values()]
     coming, ticks_sampled = ticks.count_ticks(store, edges[:-1])
     first_dated = store.views.first_dated(now)
@@ -93,17 +100,18 @@ def gather(store: Store) -> Overview:
         ticks_sampled=ticks_sampled,
         limits=[*_limits(store.views, workers, due)],
         suspects=store.views.suspects(),
+        failed_lately=_failed_lately(store, now),
         cursors_ahead=cursors_ahead(store, now),
     )
 
 
-def _count(store: Store, total: int) -> tuple[dict[str, int], bool]:
-    """The first `total` waiting tasks by handler, and whether that is an estimate."""
+def _count(store: Store, total: int, key: bytes) -> tuple[dict[str, int], bool]:
+    """The first `total` tasks of a set by handler, and whether that is an estimate."""
     large, deadline = total > _EXACT_UP_TO, monotonic() + _READ_SECONDS
     if large:
-        members = store.reader.sample(store.keys.queue, total, _SAMPLE)
+        members = store.reader.sample(key, total, _SAMPLE)
     else:
-        pages = store.reader.pages(store.keys.queue)
+        pages = store.reader.pages(key)
         members = (member for page in pages for _, member in page.entries)
     names: Counter[bytes | None] = Counter()
     for member in islice((member for member in members if member != PARKING), total):
@@ -116,6 +124,25 @@ def _count(store: Store, total: int) -> tuple[dict[str, int], bool]:
         NO_HANDLER if name is None else wire.to_text(name): round(count * scale)
         for name, count in names.most_common()
     }, sampled
+
+
+def _failed_lately(store: Store, now: float) -> datetime | None:
+    """Of very many errors, only a sample is looked at."""
+    fields = (field for page in islice(store.failures.retries(), _ERROR_PAGES) for field in page)
+    errors = store.failures.errors([*islice(fields, PAGE_ENTRIES)])
+    latest = max([store.failures.newest(), *(each[1].at or 0 for each in errors if each)])
+    return score_datetime(latest) if latest > now - _LATELY_MS else None
+
+
+def handler_names(store: Store) -> set[str]:
+    """Those of the workers, and those that a quick look finds among tasks and attempts."""
+    names = {name for worker in store.roster.workers(now_ms()) for name in worker.handlers}
+    for key in (store.keys.queue, store.keys.failures):
+        names.update(_count(store, store.reader.size(key), key)[0])
+    for page in islice(store.reader.pages_backwards(store.keys.history, None), 1):
+        tasks = (history.decode(entry).task for _, entry in page.entries)
+        names.update(wire.to_text(task.partition(b":")[0]) for task in tasks)
+    return names - {NO_HANDLER}
 
 
 def _filling_workers(views: Views, workers: list[WorkerRecord], due: set[str]) -> dict[str, int]:

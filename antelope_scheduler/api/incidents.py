@@ -5,8 +5,8 @@ from typing import Unpack
 
 from ..admin import Admin, inspection, ticks
 from ..admin.actions import ActionRecord
-from ..admin.failed import FailureGroup
 from ..admin.filter import AttemptState, Conditions, Filter, State, score_of
+from ..admin.groups import FailureGroup
 from ..admin.inspection import Stats, WorkerRecord
 from ..admin.ticks import UpcomingTick
 from ..model import clock, wire

@@ -7,9 +7,8 @@ from datetime import timedelta
 import click
 
 from ..admin import Admin
-from ..admin.failed import FailureGroup
 from ..admin.filter import Filter
-from ..model.error_text import one_line
+from ..admin.groups import FailureGroup
 from . import text
 from .common import (
     connect,
@@ -39,11 +38,16 @@ def failed() -> None:
 @json_option
 @connection_options
 def summary(wanted: Filter, as_json: bool) -> None:
-    """Group failed tasks by handler and exception. The largest group comes first."""
-    groups = Admin(warn_of_prefix(connect())).groups(wanted)
+    """Group failed tasks, and those between retries, by handler and exception.
+
+    The groups that are still failing come first, and then the largest.
+    """
+    groups, _ = Admin(warn_of_prefix(connect())).failing(wanted)
     if as_json:
         for group in groups:
-            text.print_json(text.fields_of(group) | {"example": text.fields_of(group.example)})
+            messages = [*map(text.fields_of, group.messages)]
+            nested = {"example": text.fields_of(group.example), "messages": messages}
+            text.print_json(text.fields_of(group) | nested)
     elif groups:
         click.echo("\n".join(_in_words(groups)))
     else:
@@ -59,11 +63,19 @@ def _in_words(groups: list[FailureGroup]) -> Iterator[str]:
             yield f"    raised at {text.plain(group.raised_at)}"
         first, last = map(text.when, (group.first_failed_at, group.last_failed_at))
         yield f"    first {first}, last {last}"
+        if group.retrying:
+            following = f"the next is due {text.when(group.next_retry_at)}"
+            yield f"    still failing: {text.tasks(group.retrying)} between retries, {following}"
         yield f"    such as {text.cut(group.example.task_info, _WIDEST)}"
-        if group.example.error:
-            yield f"    {text.cut(one_line(group.example.error), _WIDEST)}"
+        for message in group.messages:
+            counts = f"{message.count:,} failed"
+            counts += f", {message.retrying:,} between retries" if message.retrying else ""
+            alone = f"  (--group {message.id})" if len(group.messages) > 1 else ""
+            yield f"    {counts}: {text.cut(message.text, _WIDEST)}{alone}"
+        if group.with_other_messages:
+            yield f"    and {text.tasks(group.with_other_messages)} with other messages"
     if rest := groups[_MOST_GROUPS:]:
-        count = text.tasks(sum(group.count for group in rest))
+        count = text.tasks(sum(group.count + group.retrying for group in rest))
         yield f"And {count} in smaller groups, which --json lists too."
 
 

@@ -1,6 +1,7 @@
 """The failed set: one entry for each task that has failed for good, scored by when it last did."""
 
 import math
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from ..model import wire
@@ -11,6 +12,7 @@ from ..model.wire import Entry
 from . import tracebacks
 from .connection.link import Link
 from .keys import Keys
+from .paging import PAGE_ENTRIES
 from .queue import CHUNK, Failure, Queue
 
 _LOG_TRIMS_EVERY = 60
@@ -22,6 +24,11 @@ class Kind(NamedTuple):
     handler: bytes
     type: str | None
     place: str | None
+
+    def id(self, line: str | None = None) -> str:
+        """The group's, or that of those of its failures whose error has this line."""
+        whole = wire.digest(repr(tuple(self)).encode()).decode()
+        return whole if line is None else f"{whole}-{wire.digest(ascii(line).encode()).decode()}"
 
 
 class Failures:
@@ -51,6 +58,17 @@ class Failures:
     def get(self, task: bytes) -> Failure | None:
         score = self._link.call("ZSCORE", self._keys.failures, task)
         return self.described([(float(score), task)])[0] if score else None
+
+    def retries(self) -> Iterator[dict[bytes, float]]:
+        """The fields of the errors of retries, each with its due time, a few at a time."""
+        keys = self._keys
+        errors, failures = self._link.pipeline(("HLEN", keys.errors), ("ZCARD", keys.failures))
+        cursor = None if errors > failures else b"0"  # Each failure has one error.
+        while cursor != b"0":
+            options = ("MATCH", "*:*", "COUNT", PAGE_ENTRIES)
+            cursor, words = self._link.call("HSCAN", keys.errors, cursor or 0, *options)
+            due_times = (float(stored.partition(b" ")[0]) for stored in words[1::2])
+            yield dict(zip(words[::2], due_times, strict=True))
 
     def newest(self) -> float:
         """The time of the latest failure."""

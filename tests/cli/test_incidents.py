@@ -54,14 +54,15 @@ def broken(make):
 def test_failures_are_summed_up_and_one_kind_is_retried_gradually(cli, broken):
     summary = cli("failed", "summary").stdout
     assert summary.startswith("3 tasks of charge: TimeoutError")
-    assert "TimeoutError: no answer for t2\n1 task of charge: KeyError" in summary
+    assert re.findall("1 failed: TimeoutError: no answer for (t.)", summary) == ["t2", "t1", "t3"]
+    assert "\n1 task of charge: KeyError" in summary
     assert f"raised at {__file__}:" in summary
     assert objects(cli("failed", "summary", "--json"))[1]["example"]["task_info"] == "k"
     assert "Queued 3 tasks" in cli("failed", "retry", "--error", "timeout", "--over", "3h").stdout
     waiting = [*broken.list_tasks(state="waiting")]
     assert [task.task_info for task in waiting] == ["t3", "t1", "t2"]
     assert (waiting[2].due_at - waiting[0].due_at).total_seconds() == pytest.approx(7200)
-    group = re.findall(r"--group (\w+)", summary)[1]
+    group = re.findall(r"KeyError  \(--group (\w+)", summary)[0]
     assert "Deleted 1 task" in cli("failed", "purge", "--group", group, "--yes").stdout
 
 
