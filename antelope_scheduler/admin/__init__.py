@@ -11,6 +11,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
 from ..model.clock import DueTime, now_ms, to_datetime
+from ..model.outbox import Backlog, refuse_in_transaction
 from ..model.records import TaskRecord
 from ..schedules.backup import export_schedules, restore_schedule
 from ..schedules.record import Record
@@ -97,6 +98,7 @@ class Admin:
         if action == "remove":
             self._scheduler._before_removal()
             return removal.remove(self._store, wanted, self._note)
+        refuse_in_transaction(f"a {action} of failed tasks")
         if action == "retry":
             return Count(failed=failed.retry(self._store, wanted, over))
         return Count(failed=failed.purge(self._store, wanted))
@@ -131,6 +133,11 @@ class Admin:
 
     def handler_names(self) -> set[str]:
         return overview.handler_names(self._store)
+
+    def outbox(self) -> Backlog | None:
+        """What waits in the application's outbox, if it has one."""
+        outbox = self._scheduler._outbox
+        return outbox.backlog() if outbox else None
 
     def schedule(self, name: str) -> View | None:
         """As Redis has it, whatever this process has in its code."""

@@ -10,7 +10,7 @@ from ..model.clock import Duration
 from ..model.errors import InvalidValue, SchedulerError
 from ..model.handlers import Handler, Registry
 from ..model.outbox import Outbox, open_transaction, refuse_in_transaction
-from ..schedules.control import Control
+from ..schedules.control import Control, ScheduleChange
 from ..schedules.timetable import Timetable
 from ..store import Store
 from ..store.connection.link import Meanwhile
@@ -141,9 +141,8 @@ class Base:
         return self._workers
 
     def _apply(self, change: Change, meanwhile: Meanwhile = None) -> list[bool]:
-        if transaction := open_transaction():
-            transaction.write(self, change)
-            return [True] * len(change.tasks)
+        if open_transaction():
+            return [self._write(change)] * len(change.tasks)
         if self._outbox and change.step == "remove":
             self._outbox.deliver()
         reply = self._applied(change, self._store.apply([change], meanwhile)[0])
@@ -153,12 +152,25 @@ class Base:
 
     def _apply_all(self, changes: list[Change]) -> list[list[bool] | Exception]:
         if self._outbox and any(change.step == "remove" for change in changes):
-            self._outbox.deliver()
+            try:
+                self._outbox.deliver()
+            except SchedulerError as error:  # The database is down, which only removals need.
+                return [
+                    error if each.step == "remove" else self._apply_all([each])[0]
+                    for each in changes
+                ]
         return [*map(self._applied, changes, self._store.apply(changes))]
+
+    def _write(self, change: Change | ScheduleChange) -> bool:
+        """Make it a row of the open transaction. Returns what the public call is to return."""
+        transaction = open_transaction()
+        assert transaction
+        transaction.write(self, change._replace(by=actions.actor(self._settings.history)))
+        return True
 
     def _before_removal(self) -> None:
         """An add that has committed, but has yet to be delivered, would undo the removal."""
-        refuse_in_transaction("a removal by a filter")
+        refuse_in_transaction("removing by a filter")
         if self._outbox:
             self._outbox.deliver()
 

@@ -9,12 +9,14 @@ from ..admin.filter import Conditions, Filter, State, Where
 from ..admin.forgetting import Forgotten
 from ..admin.removal import removing
 from ..model import wire
-from ..model.clock import DueTime, Duration
+from ..model.clock import DueTime, Duration, due_score
 from ..model.data import Data
 from ..model.errors import InvalidType, InvalidValue
 from ..model.handlers import DEFAULT_WAIT, Handler, HandlerFunction, Middleware, OnFailure
 from ..model.limits import Limit
+from ..model.outbox import open_transaction, refuse_in_transaction
 from ..model.waits import WaitStrategy
+from ..schedules.control import ScheduleChange
 from ..schedules.schedule import Schedule
 from ..schedules.views import ScheduleRecord
 from ..store.paging import Ahead
@@ -118,7 +120,11 @@ class Calls(IncidentCalls):
 
     def move_task(self, handler_name: str, due_time: DueTime, task_info: str) -> bool:
         """Move a waiting task, or its retry if it has one. Returns whether it was waiting."""
-        self._registry.known(handler_name)
+        name = self._registry.known(handler_name)
+        if open_transaction():
+            self._registry.check_info(handler_name, task_info)  # Nobody will see its result.
+            entry = due_score(due_time), wire.member(name, task_info)
+            return self._write(Change("move", "", [entry]))
         result = Admin(self).move(handler_name, task_info, due_time)
         if result == "missing":
             self._registry.check_info(handler_name, task_info)
@@ -128,9 +134,10 @@ class Calls(IncidentCalls):
         self, handler_name: str, task_info: str, *, include_retries: bool = True
     ) -> bool:
         """Cancel a task wherever it is. Returns whether it was waiting."""
-        return self._apply(
-            self._removing(handler_name, task_info, include_retries=include_retries)
-        )[0]
+        change = self._removing(handler_name, task_info, include_retries=include_retries)
+        if open_transaction():
+            self._registry.check_info(handler_name, task_info)
+        return self._apply(change)[0]
 
     def remove_tasks(
         self,
@@ -212,7 +219,10 @@ class Calls(IncidentCalls):
 
     def save_schedule(self, schedule: Schedule) -> None:
         """Store a schedule in Redis for every worker to run. It replaces one of the same name."""
-        self._schedules.save(schedule)
+        if open_transaction():
+            self._write(ScheduleChange(self._schedules.usable(schedule).name, schedule))
+        else:
+            self._schedules.save(schedule)
 
     def get_schedule(self, name: str) -> ScheduleRecord | None:
         """A schedule of either kind, with its state."""
@@ -224,28 +234,37 @@ class Calls(IncidentCalls):
 
     def pause_schedule(self, name: str) -> bool:
         """Have no worker queue its ticks until `resume_schedule`. Returns whether it exists."""
+        refuse_in_transaction("pause_schedule")
         return self._schedules.pause(name, True)
 
     def resume_schedule(self, name: str) -> bool:
         """Go on from now, without making up for the pause. Returns whether it exists."""
+        refuse_in_transaction("resume_schedule")
         return self._schedules.pause(name, False)
 
     def trigger_schedule(self, name: str) -> bool:
         """Fire one extra tick now, subject to `overlap`. Returns whether the schedule exists."""
+        refuse_in_transaction("trigger_schedule")
         return self._schedules.trigger(name)
 
     def remove_schedule(self, name: str) -> bool:
         """End a schedule on every worker; queued ticks stay. Returns whether it existed."""
+        if open_transaction():
+            return self._write(ScheduleChange(wire.encode("schedule name", name).decode(), None))
+        self._before_removal()
         return self._schedules.remove(name)
 
     def materialize_due(self, schedule: Schedule, now: datetime | None = None) -> datetime:
         """Queue the schedule's due ticks in one bounded observation. Returns its next cursor."""
+        refuse_in_transaction("materialize_due")
         return self._schedules.materialize(schedule, now)
 
     def pause(self, handler_name: str | None = None) -> None:
         """Stop every worker from claiming this handler's tasks, or any, until `resume`."""
+        refuse_in_transaction("pause")
         self._store.queue.pause(None if handler_name is None else wire.encode_name(handler_name))
 
     def resume(self, handler_name: str | None = None) -> None:
         """End the pause that was made with the same argument."""
+        refuse_in_transaction("resume")
         self._store.queue.resume(None if handler_name is None else wire.encode_name(handler_name))

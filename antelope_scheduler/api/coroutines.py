@@ -9,6 +9,7 @@ from itertools import islice
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from ..model.clock import Duration
+from ..model.outbox import open_transaction, refusal, refuse_in_transaction
 from ..store.paging import PAGE_BYTES, PAGE_ENTRIES
 from ..store.queue import Change
 from ..worker.options import Options, WorkerOptions
@@ -22,6 +23,7 @@ Result = TypeVar("Result")
 Async = Coroutine[Any, Any, Result]
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_AIO = "an asynchronous change"
 _DATA_GUESS = 16_384  # bytes for a record's data, as measuring it would cost as much as reading it
 
 
@@ -49,10 +51,10 @@ class AsyncScheduler:
         self.add_tasks = self._in_turn(scheduler.add_tasks)
         self.remove_tasks = self._long(scheduler.remove_tasks, is_change=True)
         self.move_task = self._in_turn(scheduler.move_task)
-        self.get_task = self._in_turn(scheduler.get_task)
+        self.get_task = self._in_turn(scheduler.get_task, is_change=False)
         self.disable_listener = self._in_turn(scheduler.disable_listener, is_stop=True)
         self.save_schedule = self._in_turn(scheduler.save_schedule)
-        self.get_schedule = self._in_turn(scheduler.get_schedule)
+        self.get_schedule = self._in_turn(scheduler.get_schedule, is_change=False)
         self.pause_schedule = self._in_turn(scheduler.pause_schedule)
         self.resume_schedule = self._in_turn(scheduler.resume_schedule)
         self.trigger_schedule = self._in_turn(scheduler.trigger_schedule)
@@ -60,8 +62,8 @@ class AsyncScheduler:
         self.materialize_due = self._in_turn(scheduler.materialize_due)
         self.retry_failed = self._long(scheduler.retry_failed, is_change=True)
         self.purge_failed = self._long(scheduler.purge_failed, is_change=True)
-        self.list_workers = self._in_turn(scheduler.list_workers)
-        self.stats = self._in_turn(scheduler.stats)
+        self.list_workers = self._in_turn(scheduler.list_workers, is_change=False)
+        self.stats = self._in_turn(scheduler.stats, is_change=False)
         self.pause = self._in_turn(scheduler.pause)
         self.resume = self._in_turn(scheduler.resume)
         self.forget = self._long(scheduler.forget, is_change=True)
@@ -73,10 +75,12 @@ class AsyncScheduler:
         self.list_attempts = self._streamed(scheduler.list_attempts)
 
     def _in_turn(
-        self, call: Callable[Arguments, Result], *, is_stop: bool = False
+        self, call: Callable[Arguments, Result], *, is_change: bool = True, is_stop: bool = False
     ) -> Callable[Arguments, Async[Result]]:
         @wraps(call)
         def start(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Async[Result]:
+            if is_change and open_transaction():
+                return _raise(refusal(_AIO))
             return self._courier.submit(partial(call, *args, **kwargs), is_stop=is_stop).result()
 
         return _as_coroutine_function(start)
@@ -88,6 +92,8 @@ class AsyncScheduler:
 
         @wraps(call)
         def start(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Async[Result]:
+            if is_change and open_transaction():
+                return _raise(refusal(_AIO))
             work = partial(call, *args, **kwargs)
             return self._courier.submit_long(lambda: work, is_change=is_change).result()
 
@@ -99,6 +105,7 @@ class AsyncScheduler:
         @wraps(call)
         def start(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Async[bool]:
             try:
+                refuse_in_transaction(_AIO)
                 return self._courier.send(change(*args, **kwargs)).result()
             except Exception as error:
                 return _raise(error)

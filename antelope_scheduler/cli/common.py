@@ -18,6 +18,7 @@ from .. import Scheduler
 from ..admin import Admin
 from ..admin.actions import acting_as, this_process
 from ..model.errors import InvalidValue, SchedulerError, ScriptsRefused
+from ..model.outbox import Outbox
 from ..model.wire import to_text
 from ..store.connection.private_server import PrivateServer
 from ..store.connection.settings import Folder, Settings
@@ -125,6 +126,16 @@ def override(scheduler: Scheduler, options: dict[str, Any]) -> Scheduler:
     return scheduler
 
 
+def outbox_of(application: Scheduler) -> Outbox | None:
+    """Its rows must not go to another queue that the command line has named."""
+    own = {"url": application._settings.url, "key": application._settings.key, "embedded": None}
+    options = given()
+    if application._outbox and any(options.get(name, own[name]) != own[name] for name in own):
+        click.secho("Note: the project's outbox is not delivered there.", fg="yellow", err=True)
+        return None
+    return application._outbox
+
+
 def connect() -> Scheduler:
     """A scheduler with no handlers, for the commands that need none of the application's code.
 
@@ -133,6 +144,7 @@ def connect() -> Scheduler:
     scheduler = Scheduler()
     if application := loaded_application():
         scheduler._use(application._settings)
+        scheduler._outbox = outbox_of(application)
     override(scheduler, given())
     if folder := scheduler._settings.embedded:
         override(scheduler, {"url": _join(folder)})

@@ -16,7 +16,16 @@ from ..store.connection.settings import Folder, checked_folder
 from ..worker.options import Options
 from ..worker.task import Task
 from . import text
-from .common import Callback, Exit, Problem, connection_options, given, loaded_application, override
+from .common import (
+    Callback,
+    Exit,
+    Problem,
+    connection_options,
+    given,
+    loaded_application,
+    outbox_of,
+    override,
+)
 from .loading import load
 
 
@@ -82,6 +91,8 @@ def worker(
     a colon and the name of its variable.
     """
     overrides = given()
+    if application := loaded_application():
+        application._outbox = outbox_of(application)
     with ExitStack() as stack:
         if "embedded" in overrides:
             overrides["url"] = _start_embedded(overrides.pop("embedded"), stack)

@@ -13,6 +13,7 @@ from ..model.clock import DueTime
 from ..model.data import Data
 from ..model.errors import Abort, InvalidType, InvalidValue, SchedulerError
 from ..model.handlers import HandlerFunction
+from ..model.outbox import refuse_in_transaction
 from ..model.records import TaskRecord
 from ..worker.task import current_task
 from .adoption import Adoption, adopt
@@ -115,6 +116,7 @@ class TypedCalls(Generic[Arguments]):
 
     def adopt(self, old_name: str | None = None, *, failed: bool = False) -> Adoption:
         """Rewrite this handler's waiting tasks, or those of `old_name`, to today's form."""
+        refuse_in_transaction("adopt")
         source = self.name if old_name is None else old_name
         return adopt(self._scheduler._store, self._form, source, self.name, failed)
 

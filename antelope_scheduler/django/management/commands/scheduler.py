@@ -45,6 +45,7 @@ class Command(BaseCommand):
         commands.commands = {**main.commands, "worker": self._worker(options["skip_checks"])}
         default_scheduler._before_use()  # The commands copy its settings, and do not call it.
         settings, override = default_scheduler._settings, default_scheduler._override
+        outbox = default_scheduler._outbox
         try:
             # `call_command` can be given streams of its own.
             with (
@@ -60,7 +61,7 @@ class Command(BaseCommand):
                 raise CommandError(message, returncode=ending.code) from ending.__context__
         finally:
             # Options such as --key must not outlast a `call_command`.
-            default_scheduler._override = override
+            default_scheduler._override, default_scheduler._outbox = override, outbox
             if default_scheduler._settings != settings:
                 default_scheduler._use(settings)
 

@@ -1,0 +1,94 @@
+"""`atomic`, and the rows that the calls inside it become."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Protocol, TypeVar, overload
+
+from django.apps import apps
+from django.core.exceptions import ImproperlyConfigured
+from django.db import transaction
+
+from ...api.scheduler import default_scheduler
+from ...model.errors import SchedulerError
+from ...model.outbox import TRANSACTION, open_transaction
+from ...schedules.control import ScheduleChange
+from ...store.plain.queue import needs_lua
+from ...store.queue import Change
+from . import table
+from .delivery import OUTBOX, Written, is_in_test_case
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Atomic(AbstractContextManager[None], Protocol):
+    def __call__(self, function: Function, /) -> Function: ...
+
+
+@overload
+def atomic(using: Function) -> Function: ...
+@overload
+def atomic(using: str | None = None, savepoint: bool = True, durable: bool = False) -> Atomic: ...
+def atomic(using: Any = None, savepoint: bool = True, durable: bool = False) -> Any:
+    """Django's `transaction.atomic`, which also covers the changes that it makes to the queue."""
+    if callable(using):
+        return _atomic(None, savepoint, durable)(using)
+    return _atomic(using, savepoint, durable)
+
+
+@contextmanager
+def _atomic(using: str | None, savepoint: bool, durable: bool) -> Iterator[None]:
+    connection, outer = transaction.get_connection(using), open_transaction()
+    _check(connection)
+    if isinstance(outer, _Block) and outer.connection is connection:
+        with transaction.atomic(using, savepoint, durable):
+            yield
+        return
+    block = _Block(connection)
+    with transaction.atomic(using, savepoint, durable):
+        connection.on_commit(block.written)
+        token = TRANSACTION.set(block)
+        try:
+            yield
+        finally:  # This comes before the commit, so calls from `on_commit` go straight to Redis.
+            block.is_open = False
+            TRANSACTION.reset(token)
+    if block.written.tokens and is_in_test_case(connection):
+        OUTBOX.after_commit()
+
+
+def _check(connection: table.Connection) -> None:
+    if not apps.is_installed("antelope_scheduler.django.outbox"):
+        raise ImproperlyConfigured(
+            'atomic() needs its table; add "antelope_scheduler.django.outbox" to INSTALLED_APPS, '
+            "and run migrate"
+        )
+    if not default_scheduler._settings.atomic_claim:
+        raise needs_lua("the outbox")
+    if not connection.settings_dict["AUTOCOMMIT"]:
+        raise ImproperlyConfigured("the outbox needs its database to have AUTOCOMMIT on")
+    if connection.alias != (alias := table.database().alias):
+        raise SchedulerError(
+            f"atomic() is for the database {alias!r}, which has the outbox, and not for "
+            f"{connection.alias!r}; pass using={alias!r}, or route the outbox's app to the other"
+        )
+
+
+class _Block:
+    """An outermost `atomic()`, as the core sees it."""
+
+    def __init__(self, connection: table.Connection) -> None:
+        self.connection = connection
+        self.written = Written()
+        self.is_open = True
+
+    def write(self, scheduler: object, change: Change | ScheduleChange) -> None:
+        if scheduler is not default_scheduler:
+            raise SchedulerError(
+                "atomic() covers only the project's own scheduler; call this one after the block"
+            )
+        if transaction.get_connection(self.connection.alias) is not self.connection:
+            raise SchedulerError(
+                "atomic() was entered on another thread, whose transaction this call cannot join; "
+                "make the call on that thread"
+            )
+        self.written.tokens.add(table.insert(self.connection, change))
