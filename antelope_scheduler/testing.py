@@ -91,6 +91,7 @@ async def advance_async(
 def _scheduler_on_fakeredis() -> Scheduler:
     """A test that forgets the fixture must not run a real queue's tasks before their time."""
     scheduler = _IN_USE[-1]
+    scheduler._before_use()
     if not isinstance(scheduler._settings.client, fakeredis.FakeRedis):
         raise SchedulerError(
             "advance() would run the tasks of a real Redis before their time; give the test the "

@@ -33,6 +33,9 @@ class TypedDecorator(Protocol):
 class Scheduler(Calls):
     """One queue. Takes the arguments of `configure`. Safe to use from any thread."""
 
+    # A layer whose handlers cannot take a tick raises from this, given a schedule's handler name.
+    _check_takes_ticks: Callable[[str], None] | None = None
+
     @cached_property
     def aio(self) -> AsyncScheduler:
         return AsyncScheduler(self)
@@ -109,6 +112,8 @@ class Scheduler(Calls):
                 f"a schedule needs a plain handler, and {name!r} is a typed one; "
                 "give it a handler that takes the tick and calls the function, or its add()"
             )
+        if isinstance(schedule, Schedule) and self._check_takes_ticks:
+            self._check_takes_ticks(schedule.handler_name)
         return schedule
 
 

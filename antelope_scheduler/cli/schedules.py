@@ -13,7 +13,15 @@ from ..admin.filter import Filter
 from ..model.clock import now_ms, to_datetime
 from ..model.errors import InvalidValue
 from . import text
-from .common import Exit, Problem, connect, connection_options, json_option, warn_of_no_worker
+from .common import (
+    Exit,
+    Problem,
+    connect,
+    connection_options,
+    json_option,
+    loaded_application,
+    warn_of_no_worker,
+)
 
 _TICKS = 3
 _handler_option = click.option("--handler", help="Only this handler's schedules.")
@@ -146,6 +154,8 @@ def save(name: str, cron: str, handler: str, **options: Any) -> None:
     """Store a schedule for every worker to run. It replaces any of the same name."""
     given = {key: value for key, value in options.items() if value is not None}
     schedule, scheduler = Schedule(name, cron, handler, **given), connect()
+    if application := loaded_application():  # Only that knows what kind of handler this is.
+        application._for_plain_handler(schedule)
     scheduler.declare_handler(handler)
     before = scheduler.get_schedule(name)
     scheduler.save_schedule(schedule)

@@ -9,6 +9,7 @@ from typing import Any
 
 import django
 from django.apps import AppConfig, apps
+from django.core import checks
 from django.core.signals import setting_changed
 from django.utils.module_loading import module_has_submodule
 
@@ -16,6 +17,7 @@ from ..api.scheduler import default_scheduler
 from ..model.logs import log
 from ..store.connection.settings import Settings
 from .caches import reused_caches
+from .checks import check_project
 from .connections import fresh_connections
 from .isolation import isolate_tests
 from .options import SETTING, read_setting
@@ -47,6 +49,7 @@ def _set_up_once() -> None:
     default_scheduler.add_middleware(fresh_connections)
     default_scheduler.add_middleware(reused_caches)
     setting_changed.connect(_follow_setting)
+    checks.register(check_project)
 
 
 def _follow_setting(setting: str, **_: Any) -> None:

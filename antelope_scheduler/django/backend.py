@@ -172,6 +172,17 @@ def handlers_of_queues(queue_names: Sequence[str]) -> list[str]:
     return [name for queue_name in queue_names for name in by_queue[queue_name]]
 
 
+def _refuse_a_task(handler_name: str) -> None:
+    if _runner_of(handler_name):
+        raise InvalidValue(
+            f"a schedule needs a plain handler, and {handler_name!r} is a Django task; "
+            "give it a handler that takes the tick and calls the task's enqueue()"
+        )
+
+
+default_scheduler._check_takes_ticks = _refuse_a_task
+
+
 def _runner_of(handler_name: str) -> Runner | None:
     handler = default_scheduler._registry.snapshot().handlers.get(handler_name.encode())
     owner = getattr(handler.function, "__self__", None) if handler else None

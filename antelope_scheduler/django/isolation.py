@@ -20,20 +20,9 @@ from ..store.connection.settings import DEFAULT_URL, Settings
 from .options import SETTING, read_setting
 
 
-@cache
-def isolate_tests() -> None:
-    """Call this in every process, as one may only later turn out to be running tests."""
-    isolation = _Isolation()
-    isolation.confine(default_scheduler._settings)
-    default_scheduler._confine = isolation.confine
-    default_scheduler._before_use = isolation.notice_tests
-    if any(map(_is_a_test_runner, _callers())):
-        isolation.begin()
-
-
 class _Isolation:
     def __init__(self) -> None:
-        self._is_testing = False
+        self.is_testing = False
         self._has_moved = False  # off the real queue
         # What the project has named while it started. Together they are its real queue.
         self._real_servers: list[object] = []
@@ -47,7 +36,7 @@ class _Isolation:
 
     def begin(self) -> None:
         """If a listener is running on the real queue, this raises, and so does each later call."""
-        self._is_testing = True
+        self.is_testing = True
         default_scheduler._use(default_scheduler._settings)
         self._has_moved = True
         _wrap_each_test(self._one_test)
@@ -55,13 +44,13 @@ class _Isolation:
     def confine(self, wanted: Settings) -> Settings:
         """The settings to use in place of those that `configure` or the setting has asked for."""
         server = _server_of(wanted)
-        is_the_tests = self._is_testing and server == _server_of(self._for_tests(wanted))
+        is_the_tests = self.is_testing and server == _server_of(self._for_tests(wanted))
         if not apps.ready:
             self._real_keys.add(wanted.key)
             if not is_the_tests:
                 self._real_servers.append(server)
         is_real = server in self._real_servers and wanted.key in self._real_keys
-        if self._is_testing and (is_real or not _names_a_server(wanted)):
+        if self.is_testing and (is_real or not _names_a_server(wanted)):
             return self._for_tests(wanted)
         return wanted
 
@@ -91,6 +80,25 @@ class _Isolation:
             if scheduler._supervisor.is_listening() and not was_listening:
                 scheduler.shutdown()
             scheduler._use(settings)
+
+
+_ISOLATION = _Isolation()
+
+
+@cache
+def isolate_tests() -> None:
+    """Call this in every process, as one may only later turn out to be running tests."""
+    _ISOLATION.confine(default_scheduler._settings)
+    default_scheduler._confine = _ISOLATION.confine
+    default_scheduler._before_use = _ISOLATION.notice_tests
+    if any(map(_is_a_test_runner, _callers())):
+        _ISOLATION.begin()
+
+
+def is_testing() -> bool:
+    """Whether this process runs tests, so that its queue is not the project's real one."""
+    _ISOLATION.notice_tests()
+    return _ISOLATION.is_testing
 
 
 class _NoFakeredis(redis.Connection):

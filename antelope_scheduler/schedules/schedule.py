@@ -13,11 +13,18 @@ from ..model.clock import Duration
 from ..model.errors import InvalidType, InvalidValue
 from ..model.js_json import stringify
 from .cron import Cron, Every, parse_times
-from .expression import split_trailing_zone, zone_name
+from .expression import split_trailing_zone, split_zone, zone_name
 from .tick import Tick
 
 OVERLAPS = ("allow", "skip", "wait")
 _LAST_START = 9000  # a year that leaves room to look for ticks before dates run out
+
+
+class _DefaultZone(str):
+    """Tells a `timezone` that was left out from one that was given as "UTC"."""
+
+
+_NO_ZONE = _DefaultZone("UTC")
 
 
 class Firing(NamedTuple):
@@ -77,7 +84,7 @@ class Schedule:
     handler_name: str
     _: KW_ONLY
     missed: Skip | Coalesce | Backfill | Literal["skip", "coalesce"]
-    timezone: str | tzinfo = "UTC"
+    timezone: str | tzinfo = _NO_ZONE
     payload: Any = field(default=None, hash=False)
     start_at: datetime | None = None
     end_at: datetime | None = None
@@ -86,6 +93,7 @@ class Schedule:
     overlap: Literal["allow", "skip", "wait"] = "allow"
     retries: int | None = None
     times: Cron | Every = field(init=False, repr=False, compare=False)
+    _has_zone: bool = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         if not wire.encode("schedule name", self.name).strip():
@@ -96,10 +104,12 @@ class Schedule:
         payload = "" if callable(self.payload) else stringify(self.payload)
         wire.member(wire.encode_name(self.handler_name), payload)
 
-        cron, zone = self.cron, zone_name(self.timezone)
+        cron, zone = self.cron, str(zone_name(self.timezone))
         if isinstance(cron, timedelta):
             cron = f"@every {clock.seconds('cron', cron, allow_zero=False):.15g}s"
         times = parse_times(cron, zone, self.earliest)
+        has_zone = self.timezone is not _NO_ZONE or split_zone(cron, zone)[0] != cron
+        object.__setattr__(self, "_has_zone", has_zone)
         # A trailing zone moves to `timezone`, so that both spellings are one definition.
         cron, trailing = split_trailing_zone(cron)
         if trailing:

@@ -2,12 +2,16 @@ import io
 import json
 from datetime import timedelta
 
+import django
 import pytest
 from django.contrib.auth.models import Permission
+from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
 from django.core.management import CommandError, call_command
 from django.test import override_settings
 from shop import tasks
+
+from antelope_scheduler import InvalidValue, Schedule
 
 
 def command(*arguments):
@@ -96,3 +100,51 @@ def test_the_permissions_exist_and_their_model_troubles_no_command():
     call_command("makemigrations", "antelope_scheduler", "--check", "--dry-run")
     call_command("dumpdata")
     call_command("dumpdata", "--all")
+
+
+def problems():
+    return [each.id.removeprefix("antelope_scheduler.") for each in checks.run_checks()]
+
+
+@pytest.mark.parametrize(
+    ("cron", "zone", "expected"),
+    [
+        ("0 9 * * *", {}, ["W002"]),
+        (" @daily ", {}, ["W002"]),
+        ("0 9 * * *", {"timezone": "UTC"}, []),
+        ("0 9 * * * UTC", {}, []),
+        ("CRON_TZ=UTC 0 9 * * *", {}, []),
+        (timedelta(hours=1), {}, []),
+    ],
+)
+def test_a_check_names_a_cron_schedule_with_no_zone(scheduler, settings, cron, zone, expected):
+    scheduler.add_schedule(Schedule("report", cron, "note", missed="skip", **zone))
+    assert problems() == expected
+    settings.TIME_ZONE = "UTC"
+    assert problems() == []
+
+
+def test_a_check_names_receivers_on_the_backport_under_django_6():
+    signals = pytest.importorskip("django_tasks.signals")
+
+    def receiver(**_):
+        pass
+
+    assert problems() == []
+    signals.task_finished.connect(receiver)
+    try:
+        assert problems() == (["W003"] if django.VERSION >= (6, 0) else [])
+    finally:
+        signals.task_finished.disconnect(receiver)
+
+
+@pytest.mark.parametrize("name", ["shop.tasks.record", "shop.tasks.record_async@mail"])
+def test_a_schedule_cannot_name_a_django_task(scheduler, name, capsys):
+    schedule = Schedule("report", "@daily", name, missed="skip")
+    for call in (scheduler.add_schedule, scheduler.save_schedule):
+        with pytest.raises(InvalidValue, match=r"calls the task's enqueue\(\)"):
+            call(schedule)
+    with pytest.raises(CommandError):
+        command("schedules", "save", "report", "@daily", name, "--missed", "skip")
+    assert "Django task" in capsys.readouterr().err
+    assert list(scheduler.list_schedules()) == []
