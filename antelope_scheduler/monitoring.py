@@ -273,6 +273,10 @@ def _read_queue(scheduler: Scheduler) -> Iterator[Sample]:
     yield "skipped_ticks", "", {}, skipped_ticks(store)
     handlers = scheduler._registry.snapshot().handlers.values()
     limits = {str(each.limit.name): each.limit for each in handlers if each.limit}
+    for name in [name for name, limit in limits.items() if limit.by]:
+        del limits[name]  # Its numbers are for each value, so the total cannot be compared to them.
+        running = sum(store.views.running_by_value(name))
+        yield "limit_used", "", {"limit": name, "kind": "concurrency"}, running
     for name, use in store.views.limits_use(limits).items():
         for kind, used in zip(("concurrency", "rate"), use, strict=True):
             if allowed := getattr(limits[name], kind):

@@ -26,6 +26,7 @@ from .backup_lines import Item
 from .filter import Filter, stored_task
 from .forgetting import Forgetting, Forgotten
 from .groups import FailureGroup, Groups
+from .holds import HoldRecord, holds_in_force
 from .places import Count
 
 if TYPE_CHECKING:
@@ -138,6 +139,9 @@ class Admin:
         """What waits in the application's outbox, if it has one."""
         outbox = self._scheduler._outbox
         return outbox.backlog() if outbox else None
+
+    def holds(self) -> list[HoldRecord]:
+        return holds_in_force(self._store)
 
     def schedule(self, name: str) -> View | None:
         """As Redis has it, whatever this process has in its code."""

@@ -16,6 +16,7 @@ from ..store import Store, history
 from ..store.paging import PAGE_ENTRIES
 from ..store.views import Views
 from . import inspection, ticks
+from .holds import HoldRecord, holds_in_force
 from .inspection import Stats, WorkerRecord
 
 # Each label stands for what is due within so many seconds, and later than the one before.
@@ -41,10 +42,18 @@ class LimitUse:
     limit: Limit
     handlers: list[str]
     running: int
-    started: int  # within the window
+    started: int | None  # within the window. It is not added up over the values of a `by`.
     due: int
-    reached: bool
+    reached: bool  # with `by`, for some value
     backlog_seconds: float | None  # at its rate, if more are due than may start now
+
+    @property
+    def allowance(self) -> str:
+        """What a limit with `by` allows, in words."""
+        limit = self.limit
+        at_once = f"{limit.concurrency:,} at once" if limit.concurrency else ""
+        in_window = f"{limit.rate:,} starts in {limit.per:g} s" if limit.rate else ""
+        return f"at most {' and '.join(filter(None, (at_once, in_window)))} for each {limit.by}"
 
 
 @dataclass(frozen=True)
@@ -61,6 +70,7 @@ class Overview:
     ticks_when: dict[str, int]  # "now" and "later" are 0: due ticks are tasks, and most never end
     ticks_sampled: bool
     limits: list[LimitUse]
+    holds: list[HoldRecord]
     suspects: int  # tasks that wait to run alone, after three crashes
     failed_lately: datetime | None  # when an attempt failed, if one is seen in the last minute
     cursors_ahead: list[str]  # schedules that miss ticks, because some worker's clock was ahead
@@ -99,6 +109,7 @@ def gather(store: Store) -> Overview:
         ticks_when=dict(zip(HORIZONS, [0, *coming, 0], strict=True)),
         ticks_sampled=ticks_sampled,
         limits=[*_limits(store.views, workers, due)],
+        holds=holds_in_force(store),
         suspects=store.views.suspects(),
         failed_lately=_failed_lately(store, now),
         cursors_ahead=cursors_ahead(store, now),
@@ -164,8 +175,14 @@ def _limits(
         for handler, limit in worker.limits.items():
             sharing[replace(limit, name=handler) if limit.name is None else limit].add(handler)
     for limit, handlers in sharing.items():
-        running, started = views.limits_use([str(limit.name)])[str(limit.name)]
-        due, rate = sum(due_by_handler.get(name, 0) for name in handlers), limit.rate or math.inf
-        reached = running >= (limit.concurrency or math.inf) or started >= rate
+        name, due = str(limit.name), sum(due_by_handler.get(each, 0) for each in handlers)
+        concurrency, rate = limit.concurrency or math.inf, limit.rate or math.inf
+        if limit.by:
+            each = views.running_by_value(name)
+            reached = max(each, default=0) >= concurrency or views.most_starts(name) >= rate
+            yield LimitUse(limit, sorted(handlers), sum(each), None, due, reached, None)
+            continue
+        running, started = views.limits_use([name])[name]
+        reached = running >= concurrency or started >= rate
         backlog = due / rate * limit.window if due and due + started > rate else None
         yield LimitUse(limit, sorted(handlers), running, started, due, reached, backlog)

@@ -13,6 +13,7 @@ import redis
 
 from .. import Scheduler
 from ..admin import Admin
+from ..admin.holds import HoldRecord
 from ..admin.overview import LimitUse, Overview
 from . import text
 from .common import connect, connection_options, json_option, prefix_hint, without_passwords
@@ -70,25 +71,30 @@ def _report(scheduler: Scheduler, as_json: bool, *, clear: bool) -> None:
         return
     names = ("by_handler", "sampled", "due_when", "ticks_when", "ticks_sampled")
     details = {name: getattr(overview, name) for name in names}
-    limits = [asdict(use) for use in overview.limits]
-    text.print_json(
-        {"key": key, **asdict(overview.stats), **details, "limits": limits, "hints": hints}
-    )
+    details |= {"limits": [*map(asdict, overview.limits)], "holds": [*map(asdict, overview.holds)]}
+    text.print_json({"key": key, **asdict(overview.stats), **details, "hints": hints})
 
 
 def _limit_in_words(use: LimitUse) -> str:
     limit, parts = use.limit, []
-    if limit.concurrency:
+    if limit.by:
+        parts.append(f"{use.running:,} running, {use.allowance}")
+    if limit.concurrency and not limit.by:
         parts.append(f"{use.running:,} of {limit.concurrency:,} running")
-    if limit.rate:
+    if limit.rate and not limit.by:
         parts.append(f"{use.started:,} of {limit.rate:,} starts in {limit.per:g} s")
     name = f"Limit {limit.name} (on {text.names(use.handlers)})"
     if use.reached:
-        name += " is reached"
+        name += f" is reached for some {limit.by}" if limit.by else " is reached"
     wait = (
         f", which will take about {text.span(use.backlog_seconds)}" if use.backlog_seconds else ""
     )
     return f"{name}: {', '.join(parts)}. {text.tasks(use.due)} due{wait}."
+
+
+def _hold_in_words(hold: HoldRecord) -> str:
+    whose = f" for {hold.value[:100]}" if hold.value else ""
+    return f"limit {hold.limit_name}{whose} until {text.when(hold.ends_at)}"
 
 
 def _held_back(overview: Overview) -> Iterator[tuple[str, str]]:
@@ -102,6 +108,8 @@ def _held_back(overview: Overview) -> Iterator[tuple[str, str]]:
         yield "paused", f"The queue is paused, so no task starts in Python; run `{fix}`."
     if names := with_counts(stats.paused_handlers):
         yield "paused_handlers", f"Handlers that are paused until `resume HANDLER`: {names}."
+    if holds := [*map(_hold_in_words, overview.holds)]:
+        yield "holds", f"Held, unless `resume HANDLER` ends it: {text.names(holds, _MOST_ROWS)}."
     if names := text.names(overview.unhandled_due, _MOST_ROWS):
         yield "unhandled", f"Tasks are due that no running Python worker handles: {names}."
     later = (f"{name} ({count:,})" for name, count in overview.unhandled_later.items())

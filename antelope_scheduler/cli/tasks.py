@@ -238,13 +238,16 @@ def pause(handler: str | None) -> None:
 @click.argument("handler", required=False)
 @connection_options
 def resume(handler: str | None) -> None:
-    """End the pause of the queue, or the pause of HANDLER."""
+    """End the pause of the queue or of HANDLER, or else the holds on HANDLER's limit."""
     scheduler = warn_of_prefix(connect())
-    before = scheduler.stats()
+    before, holds = scheduler.stats(), {*Admin(scheduler).holds()}
     scheduler.resume(handler)
     stats = scheduler.stats()
     was_paused = before.paused if handler is None else handler in before.paused_handlers
-    click.echo("Resumed." if was_paused else "That was not paused.")
+    if ended := not was_paused and holds - {*Admin(scheduler).holds()}:
+        click.echo(f"Holds that have ended: {len(ended):,}.")
+    else:
+        click.echo("Resumed." if was_paused else "That was not paused.")
     if stats.paused:
         click.echo("The whole queue is still paused; run `resume` with no handler.", err=True)
     if names := text.names(stats.paused_handlers):

@@ -1,5 +1,6 @@
 """A limit on a handler's attempts, across all workers."""
 
+import re
 from dataclasses import KW_ONLY, dataclass
 
 from . import clock, wire
@@ -17,6 +18,7 @@ class Limit:
     """At most `concurrency` attempts run at once, and at most `rate` start in any `per` seconds.
 
     Handlers whose limits have the same name share them. By default the name is the handler's.
+    With `by`, each value of that field in the tasks' JSON infos has such an allowance of its own.
     """
 
     name: str | None = None
@@ -24,10 +26,16 @@ class Limit:
     concurrency: int | None = None
     rate: int | None = None
     per: Duration = 1
+    by: str | None = None
 
     def __post_init__(self) -> None:
         if self.name is not None and b"\0" in wire.encode("limit name", self.name):
             raise InvalidValue(f"limit name {self.name!r} holds a NUL; choose another name")
+        if self.by is not None and not re.fullmatch(rb'[^"\\\0-\x1f]+', wire.encode("by", self.by)):
+            raise InvalidValue(
+                f"by {self.by!r} is empty, or holds a quote, a backslash or a control character; "
+                "name one top-level field of the tasks' JSON infos, such as 'tenant'"
+            )
         if self.concurrency is None and self.rate is None:
             raise InvalidValue(
                 "a Limit with neither number limits nothing; pass concurrency=, rate= or both"

@@ -7,10 +7,16 @@ from .errors import SchedulerError
 
 
 class Postpone(SchedulerError):
-    """Raise this in a handler to make the same attempt again at `due_time`, with no retry spent."""
+    """Raise this in a handler to make the same attempt again at `due_time`, with no retry spent.
 
-    def __init__(self, due_time: DueTime) -> None:
+    With `hold_limit`, no other task starts under this one's allowance until then.
+    """
+
+    _holds_limit = False
+
+    def __init__(self, due_time: DueTime, *, hold_limit: bool = False) -> None:
         super().__init__(due_time)
+        self._holds_limit = hold_limit
         self._score = next_due_score(due_time)
 
 
@@ -22,6 +28,7 @@ class Outcome:
     attempts: int = 0  # the attempt that failed
     error: str = ""
     data: bytes | None = None  # for the next run of a task that repeats
+    hold: bytes | None = None  # describes the allowance that a postponed task holds; see holds.lua
 
 
 DONE = Outcome("done", "done")
@@ -42,8 +49,8 @@ def failed(attempts: int, at: float, error: str) -> Outcome:
     return Outcome("failed", "failed", at, attempts, error)
 
 
-def postponed(request: Postpone) -> Outcome:
-    return Outcome("postponed", "postponed", request._score)
+def postponed(request: Postpone, hold: bytes | None = None) -> Outcome:
+    return Outcome("postponed", "postponed", request._score, hold=hold)
 
 
 def repeated(due: float, data: bytes | None = None) -> Outcome:

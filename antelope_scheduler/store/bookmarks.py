@@ -8,14 +8,18 @@ do that only once, the queue is divided into stretches:
   a few of those reasons (see checklist.py), and scans the first stretch whose reason has gone.
 - Tasks can still turn up behind the main stretch. Those that this worker hands back get a stretch.
   Those that are added with a past due time are found by sweeps; see sweeps.py.
+
+The tasks of a limit with `by` are taken from lanes instead, which every scan fills; see lanes.py.
+A claim takes from its stretch or else from the lanes, and while both have tasks they take turns.
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from ..model.clock import monotonic
 from .checklist import Checklist
+from .lanes import Lanes, PassedBlock, Visit
 from .sweeps import Sweeps
 
 MAIN, RETURNED, RISKY, SOLO = b"main:", b"returned:", b"risky:", b"solo:"
@@ -51,6 +55,9 @@ class Stretch(NamedTuple):
 class Plan(NamedTuple):
     stretches: list[Stretch]  # in the order in which the claim should try them
     omits_limits: bool = False
+    visits: Sequence[Visit] = ()
+    lane_share: int = 0  # the most tasks to take from one lane
+    is_lanes_turn: bool = False  # if so, the scan takes nothing
 
 
 class Holding(NamedTuple):
@@ -71,6 +78,9 @@ class Scan(NamedTuple):
     passed_bytes: int
     next_due: float | None = None  # of the member after the main stretch, if the scan got there
     next_is_ours: bool = False
+    needs_a_slot: bool = False  # it was only to look, and has stopped at a task that could start
+    blocks: Sequence[PassedBlock] = ()
+    visits: Sequence[Visit] = ()  # If there are any, the claim's tasks are from these.
 
     @property
     def cost(self) -> float:
@@ -89,6 +99,10 @@ class Bookmarks:
         self._listed: list[bytes] = []  # the reasons in the last plan
         self._sweeps = Sweeps()
         self._order = _Order()
+        self._lanes = Lanes()
+        self._is_lanes_turn = False
+        # Whether to scan on though no slot is free, so that the next goes to whoever's turn it is.
+        self.looks_ahead = False
 
     def waits_for(self, reason: bytes) -> bool:
         return reason in self._stretches
@@ -101,13 +115,16 @@ class Bookmarks:
 
     def heard_of_tasks(self) -> None:
         self._sweeps.heard_of_tasks()
+        self.looks_ahead = bool(self._lanes)
 
     def reopen(self, reasons: Iterable[bytes]) -> bool:
         """These reasons may have gone. Returns whether any of them holds back tasks here."""
-        ours = [reason for reason in reasons if reason in self._stretches]
-        for reason in ours:
-            self._checklist.doubt(reason)
-        return bool(ours)
+        is_awaited = False
+        for reason in reasons:
+            if reason in self._stretches:
+                self._checklist.doubt(reason)
+            is_awaited |= reason in self._stretches or self._lanes.reopen(reason)
+        return is_awaited
 
     def revisit(self, low: float, high: float) -> None:
         """Tasks with these scores have come back."""
@@ -116,30 +133,50 @@ class Bookmarks:
 
     def look_in(self) -> float:
         """The seconds until there is cause to look again: for a sweep, or as a rate frees up."""
-        return min(self._checklist.next_timer_in(), self._next_sweep_in())
+        timers = self._checklist.next_timer_in(), self._lanes.next_timer_in()
+        return min(*timers, self._next_sweep_in())
 
-    def plan(self, horizon: float) -> Plan:
-        """The stretches for the next claim, up to the score `horizon`."""
+    def plan(self, horizon: float, most: int) -> Plan:
+        """Where the next claim looks for `most` tasks, up to the score `horizon`."""
         self._start_sweep(horizon)
         # Whether the last two hold depends on the worker itself, so no message would tell.
         always = [reason for reason in (RETURNED, RISKY, SOLO) if reason in self._stretches]
         self._listed = list(dict.fromkeys([*always, *self._checklist.next_few()]))
         behind = [self._stretches[reason] for reason in self._listed]
-        behind = [each._replace(last_score=min(each.last_score, horizon)) for each in behind]
+        behind = [
+            each if each.last_score <= horizon else Stretch(each.reason, each.start, horizon)
+            for each in behind
+        ]
         stretches = self._order.arrange(behind, Stretch(MAIN, self._main, horizon))
-        return Plan(stretches, omits_limits=not self._limits.issubset(self._listed))
+        omits_limits = not self._limits.issubset(self._listed)
+        visits, share = self._lanes.plan(most, horizon)
+        is_lanes_turn = self._is_lanes_turn and self._lanes.has_work()
+        return Plan(stretches, omits_limits, visits, share, is_lanes_turn and bool(visits))
 
     def record(self, scan: Scan, horizon: float, taken: int) -> bool:
         """Take in the result of the last plan. Returns whether there is more to scan right now."""
+        holding = {reason: None if ms is None else ms / 1000 for reason, ms in scan.holding}
+        self._lanes.record(scan.visits, scan.blocks, holding)
+        from_lanes, from_stretch = (taken, 0) if scan.visits else (0, taken)
+        has_more = self._record_stretch(scan, horizon, from_stretch, holding)
+        self._sweeps.members_behind = max(0, self._sweeps.members_behind - from_lanes)
+        if taken or scan.needs_a_slot:
+            self._is_lanes_turn = from_stretch > 0 or (self._is_lanes_turn and not scan.visits)
+        self.looks_ahead = bool(self._lanes) and has_more and not scan.needs_a_slot
+        return has_more or self._lanes.has_work()
+
+    def _record_stretch(
+        self, scan: Scan, horizon: float, taken: int, holding: dict[bytes, float | None]
+    ) -> bool:
         self._sweeps.note_passed(scan.passed, scan.cost, scan.next_rank)
-        has_yielded = self._order.record(scan, taken)
+        has_yielded = not scan.needs_a_slot and self._order.record(scan, taken)
         if scan.reason == MAIN:
             self._advance_main(scan, horizon)
         else:
             self._advance(scan, taken)
         for stretch in scan.held_back:
             self._cover(stretch)
-        self._update_checklist(scan, has_yielded)
+        self._update_checklist(scan, has_yielded, holding)
 
         is_under_way = self._forward_only or self._stretches or (scan.rest and not taken)
         if not is_under_way and self._sweeps.cost_of_all() <= _CHEAP:
@@ -170,15 +207,17 @@ class Bookmarks:
         else:
             self._stretches[scan.reason] = self._stretches[scan.reason]._replace(start=scan.rest)
 
-    def _update_checklist(self, scan: Scan, has_yielded: bool) -> None:
-        holding = dict(scan.holding)
+    def _update_checklist(
+        self, scan: Scan, has_yielded: bool, holding: dict[bytes, float | None]
+    ) -> None:
         for reason in self._listed:
             if reason in self._stretches and reason not in holding:
                 self._checklist.doubt(reason)
         if has_yielded:
             self._checklist.send_to_the_back(scan.reason)
-        for reason, opens_in_ms in holding.items():
-            self._checklist.holds(reason, None if opens_in_ms is None else opens_in_ms / 1000)
+        for reason, opens_in in holding.items():
+            if reason in self._stretches:
+                self._checklist.holds(reason, opens_in)
 
     def _cover(self, new: Stretch) -> None:
         """Widen the stretch of that reason to take this one in."""
@@ -208,7 +247,7 @@ class Bookmarks:
 def _earlier(one: Position, other: Position) -> Position:
     if one.score != other.score or one == other:
         return min(one, other)
-    if one.member and other.member:
+    if one.member and other.member and one.member != other.member:
         return min(one, other, key=lambda position: position.member)
     return Position(one.score)
 

@@ -8,7 +8,7 @@ fill the list in turn, because a message can be lost.
 import heapq
 import math
 from collections import OrderedDict
-from itertools import chain, islice
+from itertools import islice
 
 from ..model.clock import monotonic
 
@@ -49,11 +49,18 @@ class Checklist:
         self._opens_at.pop(reason, None)
 
     def next_few(self) -> list[bytes]:
+        doubtful = self.doubtful(FEW)
+        return doubtful + self.holding(FEW - len(doubtful))
+
+    def doubtful(self, most: int) -> list[bytes]:
         while self.next_timer_in() <= 0:
             _, reason = heapq.heappop(self._timers)
             del self._opens_at[reason]
             self.doubt(reason)
-        return list(islice(chain(self._doubtful, self._holding), FEW))
+        return list(islice(self._doubtful, most))
+
+    def holding(self, most: int) -> list[bytes]:
+        return list(islice(self._holding, most))
 
     def next_timer_in(self) -> float:
         while self._timers:

@@ -21,4 +21,6 @@ def handler_table(limits: Mapping[bytes, Limit | None]) -> str:
         group = wire.digest(b":".join(names)).decode()  # see turns.lua
         numbers = f"{limit.concurrency or 0} {limit.rate or 0} {math.ceil(limit.window * 1000)}"
         fields[f"limit:{limit.name}"] = f"{numbers} {group}"
+        if limit.by:
+            fields[f"by:limit:{limit.name}"] = limit.by
     return json.dumps(fields, ensure_ascii=False)

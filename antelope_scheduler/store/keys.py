@@ -37,6 +37,8 @@ class Keys:
         self.starts = prefix + b"starts"
         self.start_totals = prefix + b"start-totals"
         self.turns = prefix + b"turns"
+        self.holds = prefix + b"holds"
+        self.put_back = prefix + b"put-back"
         self.data = prefix + b"data"
         self.tidy_cursor = prefix + b"tidy-cursor"
         self.walks = prefix + b"walks"

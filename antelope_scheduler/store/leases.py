@@ -175,7 +175,7 @@ class Leases:
             self._send_after_reports([])
 
     def claim(self, request: Request) -> Claimed:
-        if self._filled_at is not None:
+        if self._filled_at is not None and request.most:
             self._busy_ms = min(int((monotonic() - self._filled_at) * 1000), self._lease_ms)
         claim = Claim(
             channel=self._keys.channel,
@@ -191,6 +191,9 @@ class Leases:
             busy_ms=self._busy_ms,
             stretches=request.plan.stretches,
             omits_limits=request.plan.omits_limits,
+            visits=request.plan.visits,
+            lane_share=request.plan.lane_share,
+            is_lanes_turn=request.plan.is_lanes_turn,
             resume_at=request.horizon - OVERLAP,
             handlers_key=Key(self._keys.handlers(self._worker)),
             handlers_version=self._table_version,
@@ -209,7 +212,8 @@ class Leases:
         if reply.refusal == "repeated":
             self._unsent.add_unseen(request.lease_id)
         lease = Lease(request.lease_id, **(reply.taken._asdict() if reply.taken else {}))
-        self._filled_at = monotonic() if len(lease.members) >= request.most else None
+        if request.most:  # Otherwise it has only looked ahead.
+            self._filled_at = monotonic() if len(lease.members) >= request.most else None
         return Claimed(lease, reply.findings, reply.refusal == "paused", reply.foreign)
 
     def heartbeat(

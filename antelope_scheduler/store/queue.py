@@ -9,6 +9,7 @@ from ..model.wire import Entry
 from . import tracebacks
 from .connection.link import Link, Meanwhile
 from .connection.refusals import is_refusal
+from .connection.subscription import REASON_SEPARATOR
 from .keys import Keys
 from .paging import PAGE_BYTES, Ahead, Reader
 from .scripts import Reply, Script, Scripts, read_reply, with_source
@@ -222,13 +223,22 @@ class Queue:
     def pause(self, name: bytes | None) -> None:
         self.run(Pause(is_whole_queue=name is None, name=name or b""))
 
-    def resume(self, name: bytes | None) -> None:
+    def resume(self, name: bytes | None) -> bool:
+        """Returns whether it was paused."""
         if name is None:
-            self._link.call("DEL", self._keys.paused)
+            ended = self._link.call("DEL", self._keys.paused)
         else:
-            self._link.call("SREM", self._keys.paused_handlers, name)
+            ended = self._link.call("SREM", self._keys.paused_handlers, name)
             self._link.send([("PUBLISH", self._keys.python_channel, b"pause:" + name)])
         self.wake()
+        return bool(ended)
+
+    def end_holds(self, allowances: Sequence[bytes]) -> None:
+        for start in range(0, len(allowances), CHUNK):
+            names = allowances[start : start + CHUNK]
+            self._link.call("HDEL", self._keys.holds, *names)
+            reasons = REASON_SEPARATOR.join(b"limit:" + name for name in names)
+            self._link.send([("PUBLISH", self._keys.python_channel, reasons)])
 
     def tidy(self) -> None:
         while self.run(Tidy()):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from .bookmarks import Scan, Stretch
+from .lanes import Visit
 from .scripts import Key, Script
 
 # Adding, changing and removing tasks.
@@ -190,6 +191,9 @@ class Claim(Script[ClaimReply]):
     busy_ms: int  # for which the worker could not claim, the last time that it got all it asked for
     stretches: Sequence[Stretch]
     omits_limits: bool  # whether some limit has a stretch that is not among those
+    visits: Sequence[Visit]  # these three are as in the `Plan`
+    lane_share: int
+    is_lanes_turn: bool
     resume_at: float  # the score at which the next look at the main stretch will begin
     handlers_key: Key
     handlers_version: bytes
@@ -221,6 +225,7 @@ class Ending(NamedTuple):
     at: float
     detail: bytes | None  # of an attempt that failed; see tracebacks.py
     data: bytes | None  # for the next run of a task that repeats
+    hold: bytes | None  # if it was postponed with `hold_limit`; see holds.lua
 
 
 class Traceback(NamedTuple):

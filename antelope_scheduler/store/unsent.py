@@ -112,7 +112,8 @@ def _reports(lease_id: bytes, unsent: _OfLease) -> Iterator[Report]:
         if outcome.attempts:
             detail, text = tracebacks.pack(outcome.attempts, outcome.error)
             texts.add(text)
-        endings.append(Ending(first, last, outcome.kind, outcome.at, detail, outcome.data))
+        ending = Ending(first, last, outcome.kind, outcome.at, detail, outcome.data, outcome.hold)
+        endings.append(ending)
         size += len(outcome.data or b"")
         if len(endings) == _MOST_ENDINGS or size >= PAGE_BYTES:
             yield _report_of_endings(lease_id, endings, texts)

@@ -15,6 +15,7 @@ from ..model.clock import LEAST_DATE_MS, monotonic
 from ..model.wire import DEFAULT_KEY, PARKING
 from .connection.link import Link
 from .keys import Keys
+from .lanes import VALUE_MARK
 from .paging import PAGE_BYTES, entries, scan_hash
 from .queue import Queue, member_of
 from .scripts import Command
@@ -22,6 +23,7 @@ from .signatures import ReadLease
 
 _KEY_SEARCH_SECONDS = 0.5
 _DATA_STRIDE = 31
+_STARTS_SAMPLE = 5000
 _ALONE = 3  # crashes, as in leases.lua
 
 
@@ -47,6 +49,18 @@ class ClaimedTask(NamedTuple):
     worker: str
     claimed_at: float
     removed: bool = False
+
+
+class Hold(NamedTuple):
+    """See holds.lua."""
+
+    allowance: bytes
+    ends_at: float
+    task: bytes
+
+    @property
+    def limit_name(self) -> str:
+        return self.allowance.partition(VALUE_MARK)[0].decode()
 
 
 class _Claim(NamedTuple):
@@ -156,6 +170,28 @@ class Views:
             name: (int(shares or 0), int(total or 0) - sum(int(e.split()[-1]) for e in expired))
             for name, shares, total, expired in zip(names, replies, replies, replies, strict=True)
         }
+
+    def running_by_value(self, name: str) -> list[int]:
+        """For a limit with `by`: how many attempts run for each value that has any."""
+        prefix, shares = b" " + name.encode() + VALUE_MARK, scan_hash(self._link, self._keys.shares)
+        return [int(count) for field, count in shares.items() if field.startswith(prefix)]
+
+    def most_starts(self, name: str) -> int:
+        """The same: the most starts that count to one value's rate, from a sample if many do."""
+        now, prefix = self._queue.server_ms() or 0, name.encode() + VALUE_MARK
+        range_ = (b"[" + prefix, b"(%b\xff" % prefix, "BYLEX", "LIMIT", 0, _STARTS_SAMPLE)
+        starts: Counter[bytes] = Counter()
+        for entry in self._link.call("ZRANGE", self._keys.starts, *range_):
+            allowance, _, rest = entry.partition(b"\0")
+            expiry, _, count = rest.split()
+            starts[allowance] += int(count) if int(expiry) > now else 0
+        return max(starts.values(), default=0)
+
+    def holds(self) -> list[Hold]:
+        """Also those that are over, but not yet deleted."""
+        stored = scan_hash(self._link, self._keys.holds).items()
+        parts = ((allowance, *text.split(b" ", 1)) for allowance, text in stored)
+        return [Hold(allowance, float(ends_at), task) for allowance, ends_at, task in parts]
 
     def suspects(self) -> int:
         """How many tasks wait to run alone, for having been in three crashes."""

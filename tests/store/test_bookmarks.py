@@ -39,7 +39,7 @@ class World:
     def claim(self, most=5):
         """Returns whether there is more to scan."""
         self.claims, self.now = self.claims + 1, self.now + 0.0002
-        stretches = self.bookmarks.plan(HORIZON).stretches
+        stretches = self.bookmarks.plan(HORIZON, most).stretches
         self.largest_plan = max(self.largest_plan, len(stretches))
         chosen = next(each for each in stretches if not self.holds(each.reason))
         earlier = {each.reason for each in stretches if each.start.score < chosen.start.score}

@@ -1,5 +1,7 @@
 """The leased store against a simple model of a task's identity, on a real server."""
 
+import json
+from collections import Counter
 from copy import copy
 from dataclasses import dataclass
 from functools import cache
@@ -21,13 +23,17 @@ from antelope_scheduler.model import outcomes, wire
 from antelope_scheduler.model.outcomes import DONE, INTERRUPTED, UNSTARTED, Outcome
 from antelope_scheduler.store import scripts
 from antelope_scheduler.store.bookmarks import FRONT, MAIN, Plan, Stretch
+from antelope_scheduler.store.lanes import Lanes
 from antelope_scheduler.store.leases import Lease, Request, new_id, ticket
 from antelope_scheduler.store.queue import Change
 
 from ..support import KEY
 
 NOW, LIMIT, SLOTS = 5, 2, 50
-IN_REDIS = ("waiting", "claimed", "failed", "data", "paused", "starts")  # of the model's fields
+HANDLERS = ("ours", "limited", "theirs", "hook")
+# Of the model's fields, these stand for what Redis has.
+IN_REDIS = ("waiting", "claimed", "failed", "data", "paused", "starts", "holds", "put_back")
+FAR_OFF = 4e12
 PUTS_BACK = ("retry", "repeat", "postponed", "interrupted")
 RUNNING = None  # the settlement says nothing of such a task
 names = st.sampled_from(["ours", "ours", "ours", "limited", "theirs"])
@@ -57,6 +63,12 @@ class Claim:
     tentative: float | None = None  # the due time of a next run that only `replace=False` booked
 
 
+def tenant_of(member):
+    """None for a task whose limit has no `by`."""
+    _, name, info = wire.split(member)
+    return str(json.loads(info).get("t")) if name == b"hook" else None
+
+
 def moves(replace, former, score):
     return {True: True, False: False, "earlier": score < former, "later": score > former}[replace]
 
@@ -79,6 +91,11 @@ class Machine(RuleBasedStateMachine):
             worker.set_handlers(
                 {b"ours": None, b"limited": Limit("l", concurrency=LIMIT, rate=10**6, per=3600)}
             )
+        self.holds = {}  # by tenant, when each ends
+        self.put_back = set()  # the tenants' members that wait because they were handed back
+        self.lanes = {self.store.leases(name, SLOTS, 600): Lanes() for name in "cd"}
+        for worker in self.lanes:
+            worker.set_handlers({b"hook": Limit("h", concurrency=1, by="t")})
 
     def retries(self, task, least):
         return [
@@ -131,7 +148,7 @@ class Machine(RuleBasedStateMachine):
     )
     def deliver_an_event_twice(self, which, score, data, then, ending):
         task, claim = [*self.claimed.items()][which % len(self.claimed)]
-        name, info = task.decode().split(":")
+        name, info = task.decode().split(":", 1)
         self.add(name, info, score, False, data)
         if then == "own add":
             self.add(name, info, score, False, own_ticket=ticket(claim.lease.id, claim.index))
@@ -245,7 +262,8 @@ class Machine(RuleBasedStateMachine):
         for score, member in sorted((score, member) for member, score in self.waiting.items()):
             task, crashes = wire.first_attempt(member), self.crashes.get(member, 0)
             full = self.paused or sum(b"limited" in each for each in self.claimed) >= LIMIT
-            if score > NOW or len(taken) == most or b"theirs" in task or task in self.claimed:
+            is_foreign = b"theirs" in task or tenant_of(task)
+            if score > NOW or len(taken) == most or is_foreign or task in self.claimed:
                 continue
             if (b"limited" in task and full) or (crashes >= 3 and taken):
                 continue
@@ -275,10 +293,74 @@ class Machine(RuleBasedStateMachine):
     def draw_the_id_of_another_workers_lease(self, which):
         """The claim is refused, so its worker hands back that lease, which it has never seen."""
         lease = [*self.claimed.values()][which % len(self.claimed)].lease
-        [other] = {*self.workers} - {worker for worker, each in self.leases if each is lease}
+        other = next(each for each in self.workers if (each, lease) not in self.leases)
         request = Request(lease.id, 1, Plan([Stretch(MAIN, FRONT, NOW)]), NOW)
         assert other.claim(request).lease.members == []
         other.flush()
+
+    @rule(tenants=st.lists(st.sampled_from([7, "7", "a", None]), max_size=6), score=scores)
+    def add_for_tenants(self, tenants, score):
+        for n, tenant in enumerate(tenants):
+            self.add("hook", json.dumps({"n": n, "t": tenant}), score, True)
+
+    def plan_and_claim(self, worker, most, start):
+        lanes = self.lanes[worker]
+        plan = Plan([Stretch(MAIN, start, NOW)], False, *lanes.plan(most, NOW))
+        request = Request(new_id(), most, plan, NOW)
+        claimed = worker.claim(request)
+        if claimed.scan is None:  # Redis had forgotten the worker's handlers
+            claimed = worker.claim(request)
+        lanes.record(claimed.scan.visits, claimed.scan.blocks, {})
+        return claimed.lease
+
+    @rule(who=st.integers(0, 1), most=st.sampled_from([1, 50]), looks_first=st.booleans())
+    def claim_for_tenants(self, who, most, looks_first):
+        """A worker that has not looked may miss new tasks, but never one that was handed back."""
+        worker = [*self.lanes][who]
+        for member in filter(tenant_of, self.waiting):
+            self.db.zrem(self.store.keys.suspects, member)  # A risky task would need no lane.
+        if looks_first:
+            self.lanes[worker] = Lanes()
+            self.plan_and_claim(worker, 0, FRONT)
+        lease = self.plan_and_claim(worker, most, FRONT._replace(score=NOW))
+        due = sorted((score, member) for member, score in self.waiting.items() if score <= NOW)
+        free = {*map(tenant_of, (member for _, member in due))} - {None, *self.holds}
+        free -= {*map(tenant_of, self.claimed)}
+        assert not looks_first or len(lease.members) == min(most, len(free))
+        for at, member in enumerate(lease.members):
+            assert tenant_of(member) in free
+            earlier = {each for _, each in due[: due.index((self.waiting[member], member))]}
+            known = earlier if looks_first else earlier & self.put_back
+            assert tenant_of(member) not in map(tenant_of, known)
+            task = wire.first_attempt(member)
+            self.claimed[task] = Claim(lease, at, member, self.waiting.pop(member), 0)
+            self.claims.append(self.claimed[task])
+        if lease.members:
+            self.leases.append((worker, lease))
+
+    @rule(score=scores, ending=st.sampled_from([UNSTARTED, INTERRUPTED]))
+    def hand_back_what_another_worker_has_not_seen(self, score, ending):
+        self.add_for_tenants(["a", "a", 7, 7], score % NOW)
+        self.claim_for_tenants(0, 50, True)
+        self.claim_for_tenants(1, 50, True)
+        for worker, lease in self.leases[-1:]:
+            self.report(worker, lease, dict.fromkeys(range(len(lease.members)), ending))
+        self.claim_for_tenants(1, 50, False)
+
+    @precondition(lambda self: any(map(tenant_of, self.claimed)))
+    @rule(which=index, until=st.sampled_from([2.1, FAR_OFF, FAR_OFF + 1]))
+    def hold(self, which, until):
+        tasks = [*filter(tenant_of, self.claimed)]
+        claim = self.claimed[task := tasks[which % len(tasks)]]
+        worker = next(worker for worker, lease in self.leases if lease is claim.lease)
+        outcome = Outcome("postponed", "postponed", until, hold=task)
+        self.report(worker, claim.lease, {claim.index: outcome})
+
+    @precondition(lambda self: self.holds)
+    @rule()
+    def end_the_holds(self):
+        self.store.queue.end_holds([hold.allowance for hold in self.store.views.holds()])
+        self.holds = {}
 
     def of(self, lease):
         return {claim.index: task for task, claim in self.claimed.items() if claim.lease is lease}
@@ -319,6 +401,8 @@ class Machine(RuleBasedStateMachine):
             self.failed.discard(task)
         if kind == "done":
             return
+        if outcome.hold and outcome.at > max(NOW, self.holds.get(tenant_of(task), 0)):
+            self.holds[tenant_of(task)] = outcome.at
         if kind in PUTS_BACK and claim.tentative and self.waiting.get(task) == claim.tentative:
             del self.waiting[task]
         if kind == "unstarted" and claim.change == "kept":
@@ -340,6 +424,8 @@ class Machine(RuleBasedStateMachine):
                     return
                 member = wire.retry_member(0, task)
             self.waiting[member] = min(score, self.waiting.get(member, score))
+            if kind != "postponed":
+                self.put_back.add(member)
 
     @precondition(lambda self: self.sent)
     @rule(which=index)
@@ -405,6 +491,13 @@ class Machine(RuleBasedStateMachine):
         limited = sum(b"limited" in task for task in self.claimed)
         assert self.store.views.limits_use(["l"])["l"] == (limited, self.starts)
         assert limited <= LIMIT
+        running = Counter(filter(None, map(tenant_of, self.claimed)))
+        assert (
+            self.store.views.running_by_value("h") == [1] * running.total() == [*running.values()]
+        )
+        holds = self.store.views.holds()
+        assert {tenant_of(hold.task): hold.ends_at for hold in holds} == self.holds
+        self.put_back &= self.waiting.keys()
         stored = self.db.hgetall(self.store.keys.data).items()
         expected = {task: data for task, data in self.data.items() if data}
         assert {task: task_data.decode(text) for task, text in stored} == expected
@@ -413,12 +506,13 @@ class Machine(RuleBasedStateMachine):
         """Once every task is gone, no key is left."""
         for worker, lease in self.leases:
             worker.settle(lease, dict.fromkeys(range(len(lease.members)), DONE))
-        for worker in self.workers:
+        for worker in (*self.workers, *self.lanes):
             worker.flush()
             worker.close()
         self.evict_every_key_that_has_an_expiry()
-        for name in ("ours", "limited", "theirs"):
+        for name in HANDLERS:
             self.scheduler.remove_tasks(name)
+        self.end_the_holds()
         self.scheduler.purge_failed()
         self.scheduler.resume("limited")
         for _ in range(20 * self.db.exists(self.store.keys.suspects)):
@@ -436,7 +530,7 @@ def check(make, db, caplog):
 
     def check(examples):
         scheduler = make()
-        for name in ("ours", "limited", "theirs"):
+        for name in HANDLERS:
             scheduler.declare_handler(name)
         options = settings(
             max_examples=examples,
@@ -470,6 +564,8 @@ def test_the_store_follows_the_model(check, examples):
         (">= limit.room then reason = limit.reason end", "< 0 then end"),
         ("for unnamed = next_index, outcome.first - 1 do", "for unnamed = 0, -1 do"),
         ("data.drop_unneeded(tally.tasks)", ""),
+        ("local any_put_back = exists(keys.put_back)", "local any_put_back"),
+        ("if limit.held_for then limit.room = 0 end", ""),
         ("require('data').drop_unneeded(tasks)", ""),
         ("and not (due and place.is_live)", ""),
         ("if lease and lease.worker == args.worker then", "if lease then"),

@@ -2,7 +2,15 @@
 local clock, leases, limits = require('clock'), require('leases'), require('limits')
 local positions, reasons, scan = require('positions'), require('reasons'), require('scan')
 
-local LEAST_BULK, MOST_SMALL = 32, 250
+local LEAST_BULK, MOST_SMALL, MOST_FROM_LANES = 32, 250, 100
+
+-- After a pause, a handler's tasks must be sorted into their lanes again before any of them runs.
+local function feeds_lanes(reason)
+  local name = match(reason, '^pause:(.*)$')
+  return name and reasons.by(call('HGET', args.handlers_key, 'handler:' .. name))
+end
+
+local may_visit = #args.visits > 0
 
 -- The worker sends stretches of the queue, each with the reason that held its tasks back, and the
 -- main stretch, which nothing holds back. The first that is free is scanned. Returns its ranks, and
@@ -12,7 +20,9 @@ local function choose_range()
   for _, stretch in ipairs(args.stretches) do
     local reason = stretch.reason
     reasons.listed[reason] = true
-    if reasons.holds(reason) then
+    local holds = reasons.holds(reason)
+    if may_visit and not holds and feeds_lanes(reason) then may_visit = false end
+    if holds then
       holding[reason], reasons.earlier[reason] = true, true
     elseif chosen then
       reasons.earlier[reason] = tonumber(stretch.start.score) < tonumber(chosen.start.score)
@@ -80,7 +90,7 @@ end
 -- The one place that decides a lease's kind. A bulk lease is tried first, if enough tasks are due.
 -- Returns what the scan found, and for a bulk lease its `set`, `crashes` and `permit`.
 local function choose_tasks(range)
-  local most = math.min(args.most, leases.MOST_TASKS)
+  local most = may_visit and args.is_lanes_turn and 0 or math.min(args.most, leases.MOST_TASKS)
   local most_small = math.min(most, MOST_SMALL)
   local bulk = math.min(most, range.stop - range.start) >= LEAST_BULK and require('bulk')
   local set = bulk and bulk.free_set()
@@ -110,6 +120,7 @@ local function write_lease(found, bulk_lease)
   if any_suspects and (lease.crashes > 0 or not bulk_lease) then
     call('ZREM', keys.suspects, unpack(found.members)) -- The lease has their crash counts now.
   end
+  if next(found.taken) and exists(keys.put_back) then call('ZREM', keys.put_back, unpack(found.members)) end
   if found.gaps == 0 then -- Nothing was held back between the members that are taken.
     call('ZREMRANGEBYRANK', keys.queue, found.first_rank, found.first_rank + found.count - 1)
   else
@@ -119,6 +130,13 @@ local function write_lease(found, bulk_lease)
     members = found.members, scores = scores, data = found.data or {}, names = reasons.handlers,
     is_bulk = lease.set > 0, risky = risky, is_solo = is_solo, is_limited = next(found.taken) ~= nil,
   }
+end
+
+local function visit_lanes(scanned, findings)
+  local found, visits, holding = require('lanes').serve(scanned, math.min(args.most, MOST_FROM_LANES), examine)
+  require('findings').add_visits(findings, found, visits, holding)
+  found.gaps = nil -- They are from all over the queue.
+  return found.count > 0 and write_lease(found)
 end
 
 clock.write_even_if_full()
@@ -134,6 +152,7 @@ else
   local found, bulk_lease = choose_tasks(range)
   if found.count > 0 then reply.taken = write_lease(found, bulk_lease) end
   reply.findings = require('findings').of(range, found, holding)
+  if may_visit and found.count == 0 then reply.taken = visit_lanes(found, reply.findings) end
   require('wake').send()
 end
 return reply

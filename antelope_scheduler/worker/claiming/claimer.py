@@ -58,7 +58,7 @@ class Claimer:
 
     def due_at(self) -> float:
         """When it next has something to say to Redis."""
-        return self._look_at if self._wanted() else math.inf
+        return self._look_at if self._wanted() or self._bookmarks.looks_ahead else math.inf
 
     def look_now(self) -> None:
         self._look_at = 0
@@ -92,7 +92,7 @@ class Claimer:
         if self._handlers.refresh(sync_only=sync_only):
             self._leases.set_handlers({n: each.limit for n, each in self._handlers.by_name.items()})
             self.start_over()
-        if now < self._look_at or not (most := self._wanted()):
+        if now < self._look_at or not ((most := self._wanted()) or self._bookmarks.looks_ahead):
             return None
         if self._leases.has_hand_backs:  # The claim must not overtake them.
             self._leases.flush()
@@ -141,10 +141,11 @@ class Claimer:
         except BaseException:
             BATCHES.pop(batch.lease.id, None)
             raise
+        if claimed.lease.members or (claimed.scan and claimed.scan.blocks):
+            self._mode.wait_until(horizon)
         if not claimed.lease.members:
             BATCHES.pop(batch.lease.id, None)
             return None
-        self._mode.wait_until(horizon)
         batch.fill(claimed.lease, self._handlers.by_name, self._mode.passed_over)
         batch.note_renewal(sent_at + self._leases.seconds)
         self._batches.add(batch)
@@ -168,7 +169,7 @@ class Claimer:
         return Request(
             lease_id=batch.lease.id,
             most=most,
-            plan=self._bookmarks.plan(horizon),
+            plan=self._bookmarks.plan(horizon, most),
             horizon=horizon,
             risky=_MOST_RISKY - sum(each.lease.risky for each in self._batches),
             solo=self._alone.has_room(batch),
@@ -191,6 +192,7 @@ class Claimer:
         if claimed.scan is None:
             self._backlog = not claimed.paused
         else:
+            self._handlers.report_without_value(claimed.scan.visits)
             more = self._bookmarks.record(claimed.scan, horizon, len(claimed.lease.members))
             self._backlog = more or self._alone.could_run_now(claimed.scan)
             wait = min(wait, self._bookmarks.look_in())

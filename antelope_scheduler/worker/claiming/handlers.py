@@ -4,6 +4,7 @@ from collections.abc import Collection, Sequence
 
 from ...model.handlers import Observer, Registered, Registry
 from ...store import Store
+from ...store.lanes import NO_VALUE, Visit
 from ..options import CheckedOptions
 from ..running.attempt import Attempts
 from ..task import Wrapped
@@ -63,5 +64,16 @@ class Handlers:
                 if text not in self._registered.names:
                     said.warn(name, _FOREIGN, text[:100])
 
+    def report_without_value(self, visits: Sequence[Visit]) -> None:
+        """Warn once of each limit that has tasks in which its `by` finds no value."""
+        for reason, _ in visits:
+            if reason.endswith(NO_VALUE):
+                name = reason.removeprefix(b"limit:").removesuffix(NO_VALUE).decode()
+                self._store.foreign.warn(reason, _WITHOUT_VALUE, name)
 
+
+_WITHOUT_VALUE = (
+    "Limit %r has tasks whose info is no JSON object with a string or a number in the field that "
+    "`by` names; they all share one allowance"
+)
 _FOREIGN = "Tasks are due for handler %r, which this process lacks; leaving them in place"

@@ -1,5 +1,6 @@
 """What an attempt's exception leads to: a retry, the failed set, or a hand-back."""
 
+import json
 import logging
 import signal
 import threading
@@ -9,14 +10,20 @@ from contextlib import suppress
 
 from ...model import error_text, outcomes
 from ...model.clock import ms_from_now, now_ms
-from ...model.errors import Abort
+from ...model.errors import Abort, InvalidValue
 from ...model.handlers import DEFAULT_WAIT
+from ...model.limits import Limit
 from ...model.logs import log, log_with_traceback
 from ...model.outcomes import INTERRUPTED, REMOVED, Outcome, Postpone
 from ...model.waits import evaluate
 from ..lifecycle import Lifecycle
 from ..task import Cancelled, Task
 from .loop import Loop
+
+_NO_LIMIT_TO_HOLD = (
+    "Postpone with hold_limit=True needs a limit, and handler %r has none; "
+    "give it one such as limit=Limit(concurrency=10), or leave hold_limit out"
+)
 
 
 class Judge:
@@ -45,7 +52,12 @@ class Judge:
     def _decide(self, task: Task, error: BaseException) -> Outcome:
         # A subclass that skips its parent's `__init__` has no due time, so it is a plain failure.
         if isinstance(error, Postpone) and hasattr(error, "_score"):
-            return outcomes.postponed(error)
+            if not error._holds_limit:
+                return outcomes.postponed(error)
+            if limit := task._handler.limit:
+                return outcomes.postponed(error, _describe_hold(task, limit))
+            cause, error = error, InvalidValue(_NO_LIMIT_TO_HOLD % task.handler_name)
+            error.__cause__, error.__traceback__ = cause, cause.__traceback__
         if self._loop.ending:
             self._lifecycle.stop()
             report(logging.INFO, task, INTERRUPTED, "was cut short by exit; handing back")
@@ -80,6 +92,18 @@ class Judge:
             )
             self._last_failure_at = now
             return now + self._failures_at_once / 1000
+
+
+def _describe_hold(task: Task, limit: Limit) -> bytes:
+    """The task, with nothing left in its info but the field that the limit goes by."""
+    fields = {}
+    with suppress(ValueError, TypeError, KeyError, RecursionError):
+        if limit.by and isinstance(
+            value := json.loads(task.task_info)[limit.by], str | int | float
+        ):
+            fields[limit.by] = value
+    text = json.dumps(fields, ensure_ascii=False, separators=(",", ":"))
+    return f"{task.handler_name}:{text}".encode(errors="backslashreplace")
 
 
 def is_from_a_signal(error: BaseException) -> bool:

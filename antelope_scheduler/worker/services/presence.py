@@ -3,10 +3,10 @@
 import json
 import os
 import socket
-from dataclasses import asdict
 
 from ...model.clock import monotonic, now_ms
 from ...model.handlers import Registered, Registry
+from ...model.limits import Limit
 from ...store import Store, roster, signatures
 from ...store.leases import Leases
 from ...version import __version__
@@ -77,14 +77,21 @@ class Presence:
 
     def _describe(self, registered: Registered, overdue: frozenset[str]) -> str:
         handlers = self._options.chosen(registered).values()
+        limits = {each.name: _fields(each.limit) for each in handlers if each.limit}
         details = {
             "host": socket.gethostname(),
             "pid": os.getpid(),
             "version": __version__,
             "started_at": self._started_at,
             "concurrency": self._options.concurrency,
-            "limits": {each.name: asdict(each.limit) for each in handlers if each.limit},
+            "limits": {name: limit for name, limit in limits.items() if "by" not in limit},
+            # Readers that know no `by` would fail on it, so these have a field of their own.
+            "limits_by_value": {name: limit for name, limit in limits.items() if "by" in limit},
             "overdue": sorted(overdue),
         }
         names = sorted(each.name for each in handlers)
         return json.dumps(roster.Enrolment(self._id, names, details))
+
+
+def _fields(limit: Limit) -> dict[str, object]:
+    return {name: value for name, value in vars(limit).items() if value or name != "by"}

@@ -2,6 +2,7 @@
 -- written to where it goes before it is taken out of its lease.
 local errors, leases, waiting = require('errors'), require('leases'), require('waiting')
 local data, wake, walks = require('data'), require('wake'), require('walks')
+local limits = require('limits')
 local ending = {
   returned = nil, -- The scores of the earliest and the latest task that went back as it was.
   failed = {}, -- The task and the attempt of each that went to the failed set.
@@ -57,7 +58,11 @@ local function keep_crashes(record, member)
   if member and record.crashes > 0 then call('ZADD', keys.suspects, record.crashes, member) end
 end
 
-local function note_returned(score)
+-- The task has gone back to its old place, as this member or else not at all.
+local function note_returned(record, member)
+  keep_crashes(record, member)
+  if member then limits.note_put_back(record.permit, member) end
+  local score = record.score
   local range = ending.returned or {low = score, high = score}
   if tonumber(score) < tonumber(range.low) then range.low = score end
   if tonumber(score) > tonumber(range.high) then range.high = score end
@@ -93,6 +98,8 @@ end
 
 function by_kind.postponed(record, outcome)
   put_back_begun(record, outcome.at)
+  local allowance = outcome.hold and limits.allowance_of(record.permit)
+  if allowance then require('holds').set(allowance, outcome.at, outcome.hold) end
 end
 
 -- It has not started, and its worker need not look for it again.
@@ -101,13 +108,11 @@ function by_kind.passed(record)
 end
 
 function by_kind.unstarted(record)
-  by_kind.passed(record)
-  note_returned(record.score)
+  note_returned(record, put_back_unstarted(record))
 end
 
 function by_kind.interrupted(record)
-  keep_crashes(record, put_back_begun(record, record.score))
-  note_returned(record.score)
+  note_returned(record, put_back_begun(record, record.score))
 end
 
 -- Its lease has run out, and nobody knows whether it had started. Each task of the lease counts a

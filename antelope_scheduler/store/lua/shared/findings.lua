@@ -3,8 +3,16 @@
 local positions, reasons, room, turns = require('positions'), require('reasons'), require('room'), require('turns')
 local findings = {}
 
-local function stretches_held_back(found)
-  local stretches = {}
+local function blocks_passed(found)
+  for _, passed in ipairs(found.blocks) do
+    passed.block = positions.at(passed.rank)
+    passed.block.last_score = call('ZSCORE', keys.queue, passed.last_member)
+    passed.block.last_member = positions.short(passed.last_member)
+  end
+  return found.blocks
+end
+
+local function stretches_held_back(found, stretches)
   for reason, place in pairs(found.held_back) do
     table.insert(stretches, {
       reason = reason, start = positions.at(place.rank),
@@ -20,7 +28,7 @@ local function is_reached(limit, found)
 end
 
 -- The reasons that are known to hold, each with the milliseconds after which it may have gone.
-local function reasons_that_hold(found, holding)
+local function reasons_that_hold(found, holding, list)
   for reason in pairs(found.held_back) do
     if find(reason, '^limit:') then
       holding[reason] = is_reached(room.known[reason], found)
@@ -31,10 +39,9 @@ local function reasons_that_hold(found, holding)
     end
   end
   for reason, limit in pairs(room.known) do
-    if found.taken[limit] or reason == found.reason then turns.leave(limit.line) end
+    if found.taken[limit] or (reason == found.reason and found.most > 0) then turns.leave(limit.line) end
     if holding[reason] then turns.join(limit.line, found.count >= args.most and args.busy_ms or 0) end
   end
-  local list = {}
   for reason, holds in pairs(holding) do
     local limit = room.known[reason]
     local opens_in = limit and room.opens_in(limit, found.taken[limit] or 0)
@@ -49,7 +56,8 @@ function findings.of(range, found, holding)
   local result = {
     reason = range.reason, start_rank = range.start, next_rank = rank,
     passed = found.passed, passed_bytes = found.passed_bytes,
-    held_back = stretches_held_back(found), holding = reasons_that_hold(found, holding),
+    held_back = stretches_held_back(found, {}), holding = reasons_that_hold(found, holding, {}),
+    needs_a_slot = found.most == 0 and found.was_stopped, blocks = blocks_passed(found), visits = {},
   }
   if rank < stop then
     result.rest = positions.at(rank)
@@ -59,6 +67,13 @@ function findings.of(range, found, holding)
     result.next_due, result.next_is_ours = score, member and reasons.is_ours(member) and true
   end
   return result
+end
+
+-- Add what the visits to the lanes found. Call this while their tasks are still in the queue.
+function findings.add_visits(result, found, visits, holding)
+  result.visits = visits
+  stretches_held_back(found, result.held_back)
+  reasons_that_hold(found, holding, result.holding)
 end
 
 return findings

@@ -3,7 +3,7 @@
 --
 -- A permit is `concurrency expiry name`: 1 if the limit has a concurrency, the time at which its
 -- start stops counting towards the rate (0 if there is none), and the limit's name. A task with no
--- limit has the permit ''.
+-- limit has the permit ''. Under a limit with `by`, the name is that of one value; see values.lua.
 local clock, wake = require('clock'), require('wake')
 local limits = {}
 
@@ -29,6 +29,10 @@ end
 -- Returns the shares of all workers together, and that of this one.
 function limits.shares(name, worker, slots)
   return count_in(keys.shares, ' ' .. name), math.min(count_in(keys.shares, worker .. ' ' .. name), slots)
+end
+
+function limits.is_unused(name)
+  return count_in(keys.shares, ' ' .. name) == 0 and count_in(keys.start_totals, name) == 0
 end
 
 -- `starts` is a log in text order, of `name\0expiry id count`. A refund has a negative count.
@@ -67,6 +71,22 @@ end
 local function read_permit(permit)
   local has_concurrency, expiry, name = match(permit, '^(%d) (%d+) (.*)$')
   return name, has_concurrency == '1', tonumber(expiry)
+end
+
+function limits.allowance_of(permit)
+  return (read_permit(permit))
+end
+
+-- `put_back` has the members of limits with `by` that were handed back, scored by their values'
+-- digests. Only the worker that handed one back knows its place, and no other may overtake it.
+function limits.put_back_score(name)
+  local digest = match(name, '\254(%x+)$')
+  return digest and format('%.0f', tonumber(sub(digest, 1, 8), 16))
+end
+
+function limits.note_put_back(permit, member)
+  local score = limits.put_back_score(permit)
+  if score then call('ZADD', keys.put_back, score, member) end
 end
 
 function limits.take(permit, lease, count)

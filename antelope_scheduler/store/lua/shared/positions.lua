@@ -2,16 +2,27 @@
 -- positions instead: a score and, among the members that share it, which one is meant.
 local positions = {}
 
--- A longer member is not sent to the worker. `ties_left` then has to do.
+-- Of a longer member, only so many bytes are sent to the worker.
 local LONGEST_MEMBER = 2 ^ 14
 
 function positions.short(member)
-  return #member <= LONGEST_MEMBER and member or ''
+  return sub(member, 1, LONGEST_MEMBER)
 end
 
 local function rank_if_at(member, score)
   local is_there = member ~= '' and tonumber(call('ZSCORE', keys.queue, member) or '') == tonumber(score)
   return is_there and call('ZRANK', keys.queue, member)
+end
+
+-- The rank that a member with this score would have, or nil. Redis has no command to ask that, and
+-- Lua compares strings by the server's locale, so the member is put in for a moment. The first
+-- removal makes sure that the ACL allows the second.
+local function rank_among_ties(member, score)
+  call('ZREM', keys.clock, member)
+  if call('ZADD', keys.queue, 'NX', score, member) == 0 then return nil end
+  local rank = redis.pcall('ZRANK', keys.queue, member)
+  call('ZREM', keys.queue, member)
+  return tonumber(rank)
 end
 
 -- `ties_left` counts the members of that score from this one on. It is 0 for the first of them.
@@ -25,16 +36,19 @@ function positions.at(rank)
 end
 
 function positions.rank_of(position)
-  local first = call('ZCOUNT', keys.queue, '-inf', '(' .. position.score)
-  if position.ties_left == 0 then return first end
-  return rank_if_at(position.member, position.score)
-    or math.max(first, call('ZCOUNT', keys.queue, '-inf', position.score) - position.ties_left)
+  local member, score = position.member, position.score
+  local rank = member ~= '' and (rank_if_at(member, score) or rank_among_ties(member .. '\0', score))
+    or call('ZCOUNT', keys.queue, '-inf', '(' .. score)
+  if #member < LONGEST_MEMBER then return rank end
+  -- Many members may begin like this one.
+  return math.max(rank, positions.rank_after('', score) - position.ties_left)
 end
 
--- The rank just after a member. If it has gone, that is the rank after all others of its score.
+-- The rank just after a member, or with '' after all members of that score.
 function positions.rank_after(member, score)
-  local rank = rank_if_at(member, score)
-  return rank and rank + 1 or call('ZCOUNT', keys.queue, '-inf', score)
+  local rank = #member < LONGEST_MEMBER and rank_if_at(member, score)
+  if rank then return rank + 1 end
+  return member ~= '' and rank_among_ties(member .. '\255', score) or call('ZCOUNT', keys.queue, '-inf', score)
 end
 
 return positions

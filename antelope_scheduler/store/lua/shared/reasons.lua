@@ -2,7 +2,7 @@
 --
 --   ''           Its handler is foreign to this worker. That never goes away.
 --   pause:NAME   Its handler is paused.
---   limit:NAME   Its limit has no room.
+--   limit:NAME   Its allowance has no room. That is its limit, or one value's part in it.
 --   twin:TICKET  The same task is running, under that ticket.
 --   risky:       It has been in two crashes, and the worker has enough of those.
 --   solo:        It has been in three, and the worker is not ready to run it alone.
@@ -38,13 +38,20 @@ local function split(member)
   return colon and sub(member, from, colon - 1), from, retry or '-'
 end
 
--- What a handler's tasks wait for: a reason, or else the limit that they take from, if any.
+-- If that limit has a `by`: its `reason`, the `field`, and the `reasons` of the values seen so far.
+function reasons.by(limit_reason)
+  local field = limit_reason and limit_reason ~= '' and call('HGET', args.handlers_key, 'by:' .. limit_reason)
+  return field and {reason = limit_reason, field = field, reasons = {}}
+end
+
+-- What a handler's tasks wait for: a reason, or else the limit that they take from, if any. If that
+-- depends on each task's value, its `by` comes third.
 local function reason_or_limit(name)
   local limit_reason = call('HGET', args.handlers_key, 'handler:' .. name)
   if not limit_reason then return '' end
-  local pause = 'pause:' .. name
-  if reasons.earlier[pause] or reasons.holds(pause) then return pause end
-  if limit_reason == '' then return nil end
+  local pause, by = 'pause:' .. name, reasons.by(limit_reason)
+  if reasons.earlier[pause] or reasons.holds(pause) then return pause, nil, by end
+  if limit_reason == '' or by then return nil, nil, by end
   -- A limit whose bookmark did not come along may have earlier tasks waiting too.
   local is_unknown = args.omits_limits and not reasons.listed[limit_reason]
   if reasons.earlier[limit_reason] or is_unknown then return limit_reason end
@@ -54,7 +61,7 @@ end
 local NO_TASK = {length = 0, reason = ''}
 local has_seen_no_task = false
 
--- What all members that begin like this one have in common: `retry`, and `reason` or `limit`.
+-- What all members that begin like this one have in common: `retry`, and `reason`, `limit` or `by`.
 function reasons.kind_of(member)
   local name, from, retry = split(member)
   if not name then
@@ -65,13 +72,18 @@ function reasons.kind_of(member)
   end
   local prefix = sub(member, 1, from + #name)
   if not reasons.kinds[prefix] then
-    local reason, limit = reason_or_limit(name)
+    local reason, limit, by = reason_or_limit(name)
     reasons.kinds[prefix] = {
-      prefix = prefix, length = #prefix, from = from, retry = retry, reason = reason, limit = limit,
+      prefix = prefix, length = #prefix, from = from, retry = retry, reason = reason, limit = limit, by = by,
     }
     table.insert(reason == '' and reasons.foreign or reasons.handlers, name)
   end
   return reasons.kinds[prefix]
+end
+
+-- The kind of a member whose allowance is known.
+function reasons.under(kind, limit)
+  return {length = kind.length, from = kind.from, retry = kind.retry, reason = kind.reason, limit = limit}
 end
 
 -- The member without any `RETRY-n:`. One that has none is not copied, as it may be large.

@@ -1,13 +1,15 @@
--- How many tasks a claim may take under each of the worker's limits.
-local limits, turns = require('limits'), require('turns')
+-- How many tasks a claim may take under each allowance: a limit, or one value's part in a limit.
+local holds, limits, turns = require('holds'), require('limits'), require('turns')
 local room = {known = {}}
+local numbers = {}
 
 local function read(reason)
   local name = sub(reason, #'limit:' + 1)
-  local numbers = call('HGET', args.handlers_key, reason) or '0 0 0 -'
-  local concurrency, rate, window, group = match(numbers, '(%d+) (%d+) (%d+) (%S+)')
+  local whole = match(reason, '^[^\254]*')
+  numbers[whole] = numbers[whole] or call('HGET', args.handlers_key, whole) or '0 0 0 -'
+  local concurrency, rate, window, group = match(numbers[whole], '(%d+) (%d+) (%d+) (%S+)')
   concurrency, rate, window = tonumber(concurrency), tonumber(rate), window + args.delay_ms
-  local limit = {reason = reason, line = turns.read(name, group), window = window}
+  local limit = {reason = reason, line = turns.read(name, group), window = window, held_for = holds.left(name)}
   limit.permit = limits.permit(name, concurrency > 0, rate > 0 and window or nil)
 
   limit.by_rate = math.huge
@@ -24,10 +26,12 @@ local function read(reason)
     free = concurrency - all
   end
 
-  if math.min(free, limit.by_rate) > 0 then limit.offer_lapses_in = turns.offer(limit.line) end
+  if math.min(free, limit.by_rate) > 0 and not limit.held_for then limit.offer_lapses_in = turns.offer(limit.line) end
   -- A worker whose share covers all of its slots may claim ahead, unless others wait for a turn.
-  if own + free >= args.slots and not turns.has_others(limit.line) then free = math.huge end
+  -- A value's tasks must start in due order whichever workers have them, so they are not claimed ahead.
+  if own + free >= args.slots and whole == reason and not turns.has_others(limit.line) then free = math.huge end
   limit.room = math.min(free, limit.by_rate) - turns.groups_ahead(limit.line)
+  if limit.held_for then limit.room = 0 end
   return limit
 end
 
@@ -39,6 +43,7 @@ end
 
 -- The milliseconds after which a limit that has no room may have some, if time alone can bring that.
 function room.opens_in(limit, taken)
+  if limit.held_for then return limit.held_for end
   if limit.by_rate <= taken then return limit.start_lapses_in or limit.window end
   return limit.offer_lapses_in
 end

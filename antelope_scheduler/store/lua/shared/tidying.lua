@@ -1,16 +1,17 @@
 -- Forgetting what is kept about tasks that Node, or anyone else, has taken from the queue, and
 -- what has lapsed. Each run looks at only a part, so its cost is bounded.
 local clock, data, errors = require('clock'), require('data'), require('errors')
-local limits, walks = require('limits'), require('walks')
+local holds, limits, walks = require('holds'), require('limits'), require('walks')
 local tidying = {}
 
-local HOUR = 3600000
+local HOUR, ALLOWANCES = 3600000, 200
 -- A step of the pass over the data reads about so much. The next is due at an idle worker's next poll.
 local STEP_TASKS, STEP_BYTES, STEP_PAUSE = 400, 2 ^ 21, 900
 
-local function tidy_crash_counts()
-  for _, member in ipairs(call('ZRANDMEMBER', keys.suspects, 20) or {}) do
-    if not call('ZSCORE', keys.queue, member) then call('ZREM', keys.suspects, member) end
+-- For a set that says something about members of the queue.
+local function tidy_members(key)
+  for _, member in ipairs(call('ZRANDMEMBER', key, 20) or {}) do
+    if not call('ZSCORE', keys.queue, member) then call('ZREM', key, member) end
   end
 end
 
@@ -25,10 +26,24 @@ local function tidy_errors()
   end
 end
 
-local function tidy_starts()
-  for _, entry in ipairs(call('ZRANDMEMBER', keys.starts, 20) or {}) do
-    limits.starts(sub(entry, 1, find(entry, '\0', 1, true) - 1))
+-- A limit with `by` has an allowance for each value, so there can be very many that are idle.
+-- Returns whether many had lapsed.
+local function tidy_allowances()
+  local lapsed = 0
+  for _, entry in ipairs(call('ZRANDMEMBER', keys.starts, ALLOWANCES) or {}) do
+    local name, expiry = match(entry, '^(%Z*)%z(%d+)')
+    if tonumber(expiry) <= clock.now() then
+      limits.starts(name)
+      lapsed = lapsed + 1
+    end
   end
+  for _, name in ipairs(call('HRANDFIELD', keys.holds, ALLOWANCES) or {}) do
+    if not holds.left(name) then lapsed = lapsed + 1 end
+  end
+  for _, name in ipairs(call('HRANDFIELD', keys.turns, ALLOWANCES) or {}) do
+    if find(name, '\254') and limits.is_unused(name) then lapsed = lapsed + call('HDEL', keys.turns, name) end
+  end
+  return lapsed > ALLOWANCES / 10
 end
 
 local function next_tasks_with_data(cursor)
@@ -59,14 +74,15 @@ end
 
 -- Returns whether so much was found that another run is worth it at once.
 function tidying.run()
-  tidy_crash_counts()
+  tidy_members(keys.suspects)
+  tidy_members(keys.put_back)
   tidy_errors()
-  tidy_starts()
+  local many_lapsed = tidy_allowances()
   walks.under_way()
   if not exists(keys.queue) then call('DEL', keys.turns) end
   if not exists(keys.claims) then call('UNLINK', keys.records) end
   if call('EXISTS', keys.queue, keys.claims, keys.failures, keys.walks) == 0 then call('UNLINK', keys.data) end
-  return tidy_data()
+  return tidy_data() or many_lapsed
 end
 
 return tidying

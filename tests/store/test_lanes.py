@@ -1,0 +1,95 @@
+"""Whose turn it is among the values of a limit, with no Redis and no thread."""
+
+from collections import Counter
+from itertools import pairwise
+
+import pytest
+
+from antelope_scheduler.store import checklist
+from antelope_scheduler.store.lanes import Block, Lanes, PassedBlock, Visit
+
+HORIZON = 10**9
+
+
+def block(first, last=None):
+    return Block(first, b"", 0, first if last is None else last, b"member")
+
+
+def backlog(lanes, reasons, blocks=100, start=0):
+    lanes.record([], [PassedBlock(block(start + n), reasons) for n in range(blocks)], {})
+
+
+def serve(lanes, holding=None):
+    """A claim for one slot, which finishes the first block that is planned. Returns its reason."""
+    [visit, *_], _ = lanes.plan(1, HORIZON)
+    lanes.record([Visit(visit.reason, None)], [], holding or {})
+    return visit.reason
+
+
+def values(count):
+    return [b"%d" % n for n in range(count)]
+
+
+def test_values_take_turns():
+    backlog(lanes := Lanes(), values(20))
+    for _ in range(40):
+        serve(lanes)
+    assert Counter(serve(lanes) for _ in range(200)) == dict.fromkeys(values(20), 10)
+
+
+def test_a_quiet_value_does_not_wait_for_a_round_of_the_noisy_ones():
+    backlog(lanes := Lanes(), values(2000))
+    for _ in range(4000):
+        serve(lanes)
+    backlog(lanes, [b"quiet"], blocks=1, start=100)
+    assert b"quiet" in (serve(lanes), serve(lanes))
+
+
+def test_a_stream_of_new_values_does_not_starve_a_backlog():
+    backlog(lanes := Lanes(), [b"noisy"])
+    serve(lanes)
+    backlog(lanes, values(1000), blocks=1, start=100)
+    assert [serve(lanes) for _ in range(100)].count(b"noisy") == 50
+
+
+def test_a_plan_is_small_and_shares_the_slots_out():
+    backlog(lanes := Lanes(), values(3))
+    visits, share = lanes.plan(8, HORIZON)
+    assert (share, {visit.reason for visit in visits}) == (3, {*values(3)})
+    backlog(lanes, values(100_000), blocks=1)
+    assert len(lanes.plan(2000, HORIZON)[0]) < 100
+    assert lanes.plan(0, HORIZON) == ([], 0)
+
+
+@pytest.mark.parametrize("how", ["message", "timer"])
+def test_a_lane_with_no_room_rests_until_it_may_have_some(monkeypatch, how):
+    monkeypatch.setattr(checklist, "monotonic", lambda: now)
+    now = 0
+    backlog(lanes := Lanes(), [b"a"])
+    serve(lanes, {b"a": 0.2})
+    backlog(lanes, [b"a"], start=100)
+    assert (lanes.has_work(), lanes.next_timer_in()) == (False, 0.2)
+    if how == "message":
+        assert lanes.reopen(b"a") and not lanes.reopen(b"another worker's")
+    else:
+        now = 0.2
+        lanes.plan(1, HORIZON)
+    assert lanes.has_work()
+
+
+def test_sweeps_do_not_make_a_lane_grow_and_keep_it_in_order():
+    lanes, starts = Lanes(), []
+    for sweep in range(50):
+        edges = [0, *range(1 + sweep % 9, 1000, 10), 1000]
+        blocks = [PassedBlock(block(a, b - 1), [b"a"]) for a, b in pairwise(edges)]
+        for at in range(0, len(blocks), 25):
+            lanes.record([], blocks[at : at + 25], {})
+    while lanes:
+        starts.append(lanes.plan(1, HORIZON)[0][0].block.score)
+        serve(lanes)
+    assert starts == sorted(starts) and 100 <= len(starts) < 130
+
+
+def test_a_block_is_cut_at_the_horizon():
+    (lanes := Lanes()).record([], [PassedBlock(block(1, 9), [b"a"])], {})
+    assert lanes.plan(1, 5)[0] == [Visit(b"a", Block(1, b"", 0, 5, b""))]
