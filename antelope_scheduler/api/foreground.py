@@ -1,14 +1,17 @@
-"""A worker that runs in the foreground."""
+"""A worker that runs in the foreground, and stops on SIGTERM or SIGINT."""
 
-from collections.abc import Iterable, Iterator
+import os
+import signal
+import threading
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from types import FrameType
 
 from ..model.clock import Duration
 from ..model.errors import InvalidType, SchedulerError
 from ..model.logs import log
 from ..worker.options import Options
 from ..worker.runtime import Runtime
-from ..worker.signals import stopping_on_signals
 from .scheduler import Scheduler, default_scheduler
 
 
@@ -74,7 +77,7 @@ class Worker:
             )
         self._running = self._has_run = True
         try:
-            with stopping_on_signals(self._stop):
+            with _stopping_on_signals(self._stop):
                 yield
         finally:
             self._runtime, self._running, self._stop_asked = None, False, False
@@ -83,3 +86,32 @@ class Worker:
         self._runtime = runtime
         if self._stop_asked:
             self.stop()
+
+
+@contextmanager
+def _stopping_on_signals(stop: Callable[[bool], None]) -> Iterator[None]:
+    """Call `stop(at_once)` on each signal: False for the first. Only the main thread can."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    pid, signalled = os.getpid(), False
+
+    def handle(number: int, _frame: FrameType | None) -> None:
+        nonlocal signalled
+        if os.getpid() != pid:  # A child that a handler has forked has no worker to stop.
+            restore()
+            signal.raise_signal(number)
+            return
+        at_once = signalled
+        signalled = True
+        stop(at_once)
+
+    def restore() -> None:
+        for number, handler in previous.items():
+            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+
+    previous = {each: signal.signal(each, handle) for each in (signal.SIGTERM, signal.SIGINT)}
+    try:
+        yield
+    finally:
+        restore()

@@ -1,11 +1,16 @@
-"""The workers that are running for one scheduler: starting them, stopping them, and fork."""
+"""The workers that are running for one scheduler: starting them, stopping them, fork and exit."""
 
+import atexit
+import concurrent.futures.thread  # noqa: F401  (its exit hook must be older than ours)
 import math
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
+from ..model import forks
 from ..model.clock import now_ms
 from ..model.errors import SchedulerError
 from ..model.handlers import Registry
@@ -15,7 +20,7 @@ from ..model.outcomes import Outcome
 from ..schedules.timetable import Timetable
 from ..store import Store
 from ..store.queue import Change, Changed, Failure
-from . import batch, exiting
+from . import batch
 from .mode import Mode, Once
 from .options import CheckedOptions, Options
 from .running.loop import Host, running_loop
@@ -27,6 +32,9 @@ OnStart = Callable[[Runtime], None]
 
 # The command line sets this while it imports an application, which must not run tasks itself.
 IMPORTING: ContextVar[bool] = ContextVar("antelope_scheduler.importing", default=False)
+
+# These are the workers of all schedulers. Each use is one set operation, so it needs no lock.
+_RUNTIMES: set[Runtime] = set()
 
 
 class Supervisor:
@@ -220,9 +228,9 @@ class Supervisor:
         return Runtime(*parts, outbox=self._outbox(), **more)
 
     def _register(self, worker: Runtime) -> None:
-        exiting.install_hooks()
+        _install_exit_hooks()
         self._running.add(worker)
-        exiting.RUNTIMES.add(worker)
+        _RUNTIMES.add(worker)
 
     def _ended(self, worker: Runtime) -> None:
         if worker.mode.stays:
@@ -231,4 +239,36 @@ class Supervisor:
 
     def _drop(self, worker: Runtime) -> None:
         self._running.discard(worker)
-        exiting.RUNTIMES.discard(worker)
+        _RUNTIMES.discard(worker)
+
+
+@cache
+def _install_exit_hooks() -> None:
+    """The workers that are still running when the interpreter exits are drained."""
+    atexit.register(_drain, _RUNTIMES)
+    # Executors refuse work before `atexit` begins, which would fail every handler that uses one.
+    # This is the hook that closes them; the latest added runs first.
+    with suppress(AttributeError, RuntimeError):
+        threading._register_atexit(_drain_listeners_if_last)  # type: ignore[attr-defined]
+
+
+def _drain_listeners_if_last() -> None:
+    """The main thread has ended. The listeners go on only if another keeps the process alive."""
+    forks.notice()
+    if not any(map(_keeps_process_alive, threading.enumerate())):
+        # A worker that has stopped may still have a task that outlasted its drain.
+        _drain({worker for worker in _RUNTIMES.copy() if worker.is_listener or worker.stopping})
+
+
+def _keeps_process_alive(thread: threading.Thread) -> bool:
+    module = str(getattr(getattr(thread, "_target", None) or thread, "__module__", ""))
+    is_executors = module.startswith("concurrent.futures")
+    return not (thread.daemon or is_executors or thread is threading.main_thread())
+
+
+def _drain(workers: set[Runtime]) -> None:
+    forks.notice()
+    leaving = {worker for worker in workers.copy() if not worker.loop.exiting}
+    for worker in leaving:
+        worker.loop.exiting = True
+    begin_drain(leaving, None)()
