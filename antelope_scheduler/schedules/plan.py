@@ -52,13 +52,13 @@ class Cursor:
 
 
 @dataclass(frozen=True)
-class Plan:
+class DueTicks:
     cursor: Cursor
     ticks: list[tuple[int, int]]  # each with the earliest tick that it stands for
     dropped: tuple[int, int] | None = None  # the first and the last
 
 
-def plan(schedule: Schedule, cursor: Cursor, now: float, noticed: float) -> Plan:
+def plan(schedule: Schedule, cursor: Cursor, now: float, noticed: float) -> DueTicks:
     """Choose among the ticks that are due `now`.
 
     A tick's lateness is measured at `noticed`, when the worker began on its backlog, so that the
@@ -66,7 +66,7 @@ def plan(schedule: Schedule, cursor: Cursor, now: float, noticed: float) -> Plan
     """
     until = min(now, schedule.latest)
     if cursor.next > until:
-        return Plan(cursor, [])
+        return DueTicks(cursor, [])
     cron, policy = schedule.times, schedule.missed
     resumed = isinstance(policy, Backfill) and cursor.next <= cursor.backfill_to
     latest = cursor.backfill_to if resumed else cron.at_or_before(math.floor(until))
@@ -84,7 +84,9 @@ def plan(schedule: Schedule, cursor: Cursor, now: float, noticed: float) -> Plan
         dropped = cursor.next, cron.at_or_before(first - 1)
     last = ticks[-1][0] if ticks else cursor.last
     backfill_to = latest if following <= latest else -1
-    return Plan(replace(cursor, next=following, last=last, backfill_to=backfill_to), ticks, dropped)
+    return DueTicks(
+        replace(cursor, next=following, last=last, backfill_to=backfill_to), ticks, dropped
+    )
 
 
 def adopt(schedule: Schedule, stored: Cursor | None, restart: int | None, now: float) -> Cursor:

@@ -11,7 +11,7 @@ from ..model.logs import log
 from ..store import Store
 from ..store.paging import PAGE_BYTES
 from ..store.schedules import Stored, Write
-from .plan import MAX_TICKS, Cursor, Plan, adopt, plan
+from .plan import MAX_TICKS, Cursor, DueTicks, adopt, plan
 from .record import Record
 from .schedule import Firing, Schedule
 
@@ -28,7 +28,7 @@ class Step:
     record: Record
     now: float
     look: float = math.inf  # when the schedule next needs an observation
-    plan: Plan | None = None
+    plan: DueTicks | None = None
     firings: list[Firing] = field(default_factory=list)
     skipped: int = 0
     write: Write | None = None
