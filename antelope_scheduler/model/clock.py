@@ -17,8 +17,9 @@ LAST_MS = 253_402_300_799_999  # the end of the year 9999
 LEAST_DATE_MS = 1e10  # A smaller due time is not meant as a date. It is a slip, or means "now".
 MAX_DURATION = 100 * 365 * 86_400  # threading's timed waits overflow not far above this
 
+# `time.monotonic` may tick only every 15.6 ms, which is longer than a batch of tasks takes.
 # Behind a partial, freezegun does not replace it: heartbeats go on while a test stops the clock.
-monotonic = partial(time.monotonic)
+monotonic = partial(time.perf_counter)
 
 
 def now_ms() -> float:

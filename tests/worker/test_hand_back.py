@@ -1,6 +1,7 @@
 """Tasks that go back to the queue, and what a worker must notice without being told."""
 
 import itertools
+import sys
 import threading
 import time
 
@@ -10,7 +11,7 @@ from antelope_scheduler import current_task
 from antelope_scheduler.worker import batch
 from antelope_scheduler.worker.claiming.pace import MOST_TASKS, Pace
 
-from ..support import KEY, PAST, our_threads, until
+from ..support import KEY, PAST, PATIENCE, our_threads, until
 
 NO_POLLING = {"poll_interval": 600, "maintenance_interval": 600}
 TOMORROW = 5 * 10**12
@@ -140,3 +141,19 @@ def test_batches_stay_small_while_a_slow_task_is_recent_and_then_grow_again():
         sizes.append(pace.wanted(1, backlog=True))
         pace.batch_took(sizes[-1], sizes[-1] * 1e-6)
     assert (max(sizes[:5]) < 100, sizes[-1]) == (True, MOST_TASKS)
+
+
+@pytest.mark.slow
+def test_batches_grow_though_the_monotonic_clock_is_coarse(processes):
+    program = """
+import time
+fine = time.monotonic
+time.monotonic = lambda: fine() // 0.0156 * 0.0156
+import antelope_scheduler as s
+sizes = set()
+s.set_handler("mail", lambda _: sizes.add(len(s.current_task()._batch)))
+s.add_tasks(("mail", 10**12 + n, str(n)) for n in range(5000))
+s.run_tasks()
+assert max(sizes) > 100, sizes
+"""
+    assert processes.spawn([sys.executable, "-c", program]).wait(PATIENCE) == 0
