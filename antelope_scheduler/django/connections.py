@@ -8,6 +8,7 @@ from asgiref.sync import SyncToAsync, ThreadSensitiveContext
 from django.db import connections
 
 from ..model.logs import log
+from ..worker.running.threads import JOB_SCOPES, note_job
 from ..worker.task import Task
 
 
@@ -17,6 +18,16 @@ def fresh_connections(task: Task) -> Iterator[None]:
     this_thread = nullcontext() if task._handler.is_async else _on_this_thread()
     with this_thread, _on_a_thread_of_its_own():
         yield
+
+
+@contextmanager
+def _around_a_job() -> Iterator[None]:
+    """The same for a call of `to_thread` or of `on_failure`, which middleware does not reach."""
+    with _on_this_thread(), _on_a_thread_of_its_own():
+        yield
+
+
+JOB_SCOPES.append(_around_a_job)
 
 
 @contextmanager
@@ -70,5 +81,6 @@ def _on_a_thread_of_its_own() -> Iterator[None]:
         # asgiref starts the thread only when the coroutine first needs it.
         if thread := SyncToAsync.context_to_thread_executor.pop(context, None):
             with suppress(RuntimeError):  # Python is exiting, which closes them too.
-                thread.submit(connections.close_all)
+                # This comes after any query that a cancellation has left running.
+                note_job(thread.submit(connections.close_all))
             thread.shutdown(wait=False)

@@ -4,6 +4,7 @@ import asyncio
 import contextvars
 import math
 import threading
+from contextvars import copy_context
 from datetime import timedelta
 
 import pytest
@@ -49,7 +50,9 @@ def test_a_helper_thread_sees_its_own_attempts_timeout_and_no_other(leased, call
 
     @leased.handler("slow", timeout=0.02, retries=0)
     async def slow(info):
-        await asyncio.to_thread(helper)
+        # The attempt would wait for a thread of `to_thread`.
+        threading.Thread(target=copy_context().run, args=[helper]).start()
+        await asyncio.Event().wait()
 
     @leased.handler("next")
     async def following(info):

@@ -141,3 +141,18 @@ def test_a_task_that_another_process_has_just_removed_is_not_told(leased, calls,
     leased.on_failure(calls)
     leased.add_task("mail", 0, "x")
     assert (leased.run_tasks(), leased.stats().failed, calls) == (1, 0, [])
+
+
+def test_the_backlog_is_bounded_in_bytes(leased, gate, caplog, monkeypatch):
+    monkeypatch.setattr("antelope_scheduler.worker.services.alerts._MOST_BYTES", 250_000)
+    leased.set_handler("mail", fail, retries=0)
+    leased.on_failure(lambda record: gate(record.task_info))
+    for n in range(6):
+        leased.add_task("mail", n, str(n), data={"text": "x" * 100_000})
+    leased.enable_listener()
+    until(lambda: "on_failure is 3 failures behind, so it will miss some" in caplog.messages)
+    until(lambda: leased.stats().failed == 6)
+    gate.open()
+    gate.entered.wait(3)
+    leased.add_task("mail", 0, "later", data={"text": "x" * 100_000})
+    until(lambda: "later" in gate.entered)

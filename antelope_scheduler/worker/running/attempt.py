@@ -15,6 +15,7 @@ from ..task import CURRENT, Task, Wrapped
 from .awaiting import await_fully, resolve
 from .layers import Layers
 from .loop import Loop
+from .threads import jobs_ended
 
 
 class Attempts:
@@ -67,8 +68,7 @@ class Attempts:
         except BaseException as error:  # Even SystemExit is caught, or it would stop the loop.
             outcome = self._judge(task, error)
         task._coroutine = None
-        if task._was_cut_short:
-            await self._loop.threads_ended(task)
+        await jobs_ended(task)
         task._batch.end(task, _concluded(task, outcome))
 
 

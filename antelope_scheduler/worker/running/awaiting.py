@@ -9,6 +9,7 @@ from typing import Any
 from ...model.clock import monotonic
 from ..task import Call, Cancelled, this_task
 from .loop import Loop
+from .threads import jobs_ended
 
 
 async def call_in_time(call: Call, info: str) -> None:
@@ -25,7 +26,8 @@ async def call_in_time(call: Call, info: str) -> None:
         if not limit.expired():
             return
         cause = None  # The handler has swallowed the cancellation.
-    task._batch.cancel(task, Cancelled.TIMED_OUT)  # The loop's timer may fire a moment early.
+    task._deadline = min(task._deadline, monotonic())  # The loop's timer may fire a moment early.
+    task._batch.cancel(task, Cancelled.TIMED_OUT)
     raise TimeoutError(
         f"handler {task.handler_name!r} ran past its {task._handler.timeout:g} s timeout"
     ) from cause
@@ -48,8 +50,7 @@ def resolve(loop: Loop, result: object) -> None:
             await call_in_time(lambda _: result, task.task_info)
         finally:
             task._coroutine = None
-            if task._was_cut_short:
-                await loop.threads_ended(task)
+            await jobs_ended(task)
 
     _finish(_begin(loop, await_result))
 

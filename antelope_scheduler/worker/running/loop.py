@@ -10,7 +10,6 @@ from typing import Any, TypeVar
 from ...model.clock import monotonic
 from ...model.errors import SchedulerError
 from ...model.logs import log
-from ..task import Task
 from .threads import Pool, PoolExecutor
 
 _WATCH = "antelope-watch"
@@ -33,7 +32,6 @@ class Loop:
         self._lock = threading.Lock()  # It guards the start of `_thread`.
         self._thread: threading.Thread | None = None
         self._helpers = Pool("antelope-to-thread", max(32, concurrency))
-        self._executor = PoolExecutor(self._helpers)
         self._watch: asyncio.Task[None] | None = None
         self.exiting = False  # The interpreter is going down.
         self._released = False
@@ -49,15 +47,6 @@ class Loop:
         """From another thread: run a coroutine in a copy of the caller's context."""
         loop = self._loop or self._start()
         return asyncio.run_coroutine_threadsafe(work(), loop)
-
-    async def threads_ended(self, task: Task) -> None:
-        """Wait for what an attempt has passed to `to_thread`, which a cancellation leaves running.
-
-        On the application's loop those threads are not ours, and cannot be waited for.
-        """
-        if jobs := self._executor.jobs_of(task):
-            with suppress(asyncio.CancelledError):  # The loop itself is ending.
-                await asyncio.gather(*map(asyncio.wrap_future, jobs), return_exceptions=True)
 
     def is_current(self) -> bool:
         return self._loop is not None and self._loop is running_loop()
@@ -113,7 +102,7 @@ class Loop:
         with self._lock:
             if self._loop is None:
                 loop = asyncio.new_event_loop()
-                loop.set_default_executor(self._executor)
+                loop.set_default_executor(PoolExecutor(self._helpers))
                 thread = threading.Thread(
                     target=self._run, args=(loop,), name="antelope-loop", daemon=True
                 )

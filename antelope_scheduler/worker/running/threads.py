@@ -1,9 +1,11 @@
-"""Daemon threads that are started as needed and reused."""
+"""Daemon threads that are started as needed and reused, and the jobs that attempts give them."""
 
+import asyncio
 import threading
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
@@ -13,6 +15,40 @@ from ...model.logs import log
 from ..task import Task, current_task
 
 Job = Callable[[], None]
+
+# Middleware cannot reach the threads of `to_thread` and `on_failure`. A framework that keeps state
+# in each thread, such as database connections, adds here what is to be entered around their jobs.
+JOB_SCOPES: list[Callable[[], AbstractContextManager[object]]] = []
+
+_unfinished: dict[Future[Any], Task | None] = {}  # It has the attempt of each such job.
+
+
+@contextmanager
+def job_scopes() -> Iterator[None]:
+    with ExitStack() as stack:
+        for scope in JOB_SCOPES:
+            stack.enter_context(scope())
+        yield
+
+
+def note_job(job: Future[Any]) -> None:
+    """If the current attempt is cancelled, it lasts until this job on another thread has ended."""
+    _unfinished[job] = current_task()
+    job.add_done_callback(_unfinished.pop)
+
+
+def jobs_of(task: Task) -> list[Future[Any]]:
+    return [job for job, whose in _unfinished.copy().items() if whose is task]
+
+
+async def jobs_ended(task: Task) -> None:
+    """A cancellation leaves a coroutine's threads running, and its task must not run beside them.
+
+    What it gave to `to_thread` on the application's loop is not known here.
+    """
+    if task._was_cut_short or monotonic() >= task._deadline:
+        with suppress(asyncio.CancelledError):  # The loop itself is ending.
+            await asyncio.gather(*map(asyncio.wrap_future, jobs_of(task)), return_exceptions=True)
 
 
 class Pool:
@@ -78,21 +114,18 @@ class PoolExecutor(ThreadPoolExecutor):
     def __init__(self, pool: Pool) -> None:
         super().__init__()
         self._pool = pool
-        self._attempts: dict[Future[Any], Task | None] = {}  # It has whose each unfinished job is.
-
-    def jobs_of(self, task: Task) -> list[Future[Any]]:
-        return [job for job, whose in self._attempts.copy().items() if whose is task]
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
         future: Future[Any] = Future()
         outcome: list[Job] = []
-        self._attempts[future] = current_task()
-        future.add_done_callback(self._attempts.pop)
+        note_job(future)
 
         def job() -> None:
             if future.set_running_or_notify_cancel():
                 try:
-                    outcome.append(partial(future.set_result, fn(*args, **kwargs)))
+                    with job_scopes():
+                        result = fn(*args, **kwargs)
+                    outcome.append(partial(future.set_result, result))
                 except BaseException as error:
                     outcome.append(partial(future.set_exception, error))
 

@@ -15,9 +15,10 @@ from ...model.logs import Notices, log
 from ...model.records import TaskRecord
 from ...store.queue import Failure
 from ..running.loop import Loop
-from ..running.threads import Pool
+from ..running.threads import Pool, job_scopes
 
 _MOST_WAITING = 10_000
+_MOST_BYTES = 64 * 2**20  # This bounds the infos, errors and data of the failures that wait.
 _LOOK_EVERY = 0.05  # A wait is made in steps of so many seconds, as it may have to be given up.
 _INSIDE: ContextVar["Alerts | None"] = ContextVar("antelope_scheduler.alerts", default=None)
 
@@ -29,20 +30,24 @@ class Alerts:
         self._registry = registry
         self._loop = loop
         self._thread = Pool("antelope-on-failure", 1)
-        self._changed = threading.Condition()  # It guards `_waiting`.
+        self._changed = threading.Condition()  # It guards the two below.
         self._waiting = 0
+        self._bytes = 0
         self._notices = Notices()
 
     def send(self, failures: Iterable[tuple[Failure, bytes | None]]) -> None:
         if not self._registry.snapshot().on_failure:
             return
         for failure, data in failures:
+            size = len(failure.task) + len(failure.error) + len(data or b"")
             with self._changed:
-                if self._waiting >= _MOST_WAITING:
+                if self._waiting >= _MOST_WAITING or self._bytes >= _MOST_BYTES:
                     message = "on_failure is %d failures behind, so it will miss some"
-                    return self._notices.warn("behind", message, _MOST_WAITING)
+                    return self._notices.warn("behind", message, self._waiting)
                 self._waiting += 1
-            self._thread.submit(partial(self._alert, failure, data), then=self._count_done)
+                self._bytes += size
+            alert = partial(self._alert, failure, data)
+            self._thread.submit(alert, then=partial(self._count_done, size))
 
     def is_current(self) -> bool:
         """Whether the calling code runs in one of the functions."""
@@ -64,9 +69,10 @@ class Alerts:
         _INSIDE.set(self)
         for function in self._registry.snapshot().on_failure:
             try:
-                result = function(_record(failure, data))
-                if isinstance(result, Awaitable):
-                    self._await(result)
+                with job_scopes():
+                    result = function(_record(failure, data))
+                    if isinstance(result, Awaitable):
+                        self._await(result)
             except BaseException:  # Not even SystemExit may end this thread.
                 log.exception("A function given to on_failure has failed")
 
@@ -77,9 +83,10 @@ class Alerts:
                 raise SchedulerError("its event loop has ended")
         future.result()
 
-    def _count_done(self) -> None:
+    def _count_done(self, size: int) -> None:
         with self._changed:
             self._waiting -= 1
+            self._bytes -= size
             self._changed.notify()
 
 
