@@ -8,7 +8,6 @@ from ..model import wire
 from ..model.clock import DueTime, due_score
 from ..model.data import Data
 from ..model.errors import InvalidType, InvalidValue
-from ..model.handlers import Registry
 from ..store.paging import PAGE_BYTES
 from ..store.plain.queue import needs_lua
 from ..store.queue import CHUNK, Change
@@ -22,7 +21,7 @@ Replace = bool | Literal["earlier", "later"]
 def one(
     scheduler: Base, name: str, due_time: DueTime, info: str, replace: Replace, data: Data | None
 ) -> Change:
-    task = _checked_task(scheduler._registry, name, info)
+    task = scheduler._registry.new_task(name, info)
     entries = [(due_score(due_time), task)]
     texts = None if data is None else {0: _checked_data(scheduler, task, data)}
     return _change(_how(replace), entries, texts)
@@ -40,7 +39,7 @@ def _chunks(scheduler: Base, tasks: Iterable[NewTask], how: str) -> Iterator[Cha
     for index, item in enumerate(tasks):
         handler_name, due_time, task_info, data = _four_parts(item, index)
         try:
-            task = _checked_task(scheduler._registry, handler_name, task_info)
+            task = scheduler._registry.new_task(handler_name, task_info)
             if data is not None:
                 texts[len(entries)] = _checked_data(scheduler, task, data)
                 size += len(texts[len(entries)])
@@ -75,12 +74,6 @@ def _change(how: str, entries: list[wire.Entry], texts: dict[int, bytes] | None)
     if attempt := current_task():
         return Change("add", how, entries, attempt._ticket, texts, attempt._task)
     return Change("add", how, entries, b"", texts)
-
-
-def _checked_task(registry: Registry, handler_name: str, task_info: str) -> bytes:
-    task = wire.member(registry.known(handler_name), task_info)
-    registry.check_info(handler_name, task_info)
-    return task
 
 
 def _checked_data(scheduler: Base, task: bytes, data: Data) -> bytes:

@@ -139,6 +139,13 @@ class Registry:
         if check := self._now.info_checks.get(name):
             check(task_info)
 
+    def new_task(self, name: str, task_info: str) -> bytes:
+        """`handler:info`, if that handler is known and can take the info."""
+        task = wire.member(self.known(name), task_info)
+        if self._now.info_checks:
+            self.check_info(name, task_info)
+        return task
+
     def add_middleware(self, middleware: Middleware) -> None:
         _check_middleware(middleware)
         with self._lock:

@@ -116,13 +116,13 @@ class Fields:
         except ValueError:
             raise InvalidValue("some text has a lone surrogate, which UTF-8 cannot hold") from None
         try:
-            if _BYTES in text:
+            if text.count(_BYTES):
                 each = (self._read_alone(name, fields) for name in self._alone)
                 return {name: value for one in each for name, value in one.items()}
             values: Values = self._validator.validate_json(text, by_name=True)
         except Exception as error:
             raise not_valid(error, self._field_names) from None
-        if _UNSET in text:
+        if text.count(_UNSET):
             for name, value in values.items():
                 marks.restore_unset(fields, self._old_names.get(name, name), value)
         return values

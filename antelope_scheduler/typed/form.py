@@ -89,13 +89,15 @@ class Form:
             raise InvalidType(f"{name} is a datetime, but the key needs a date; pass its .date()")
 
     def _spelled(self, fields: Values) -> str:
+        """This is `stringify` of the key, without the cost of putting an object's keys in order."""
         try:
-            return stringify({name: fields[name] for name in self.key_names})
+            pairs = [f'"{name}":{stringify(fields[name])}' for name in self.key_names]
         except InvalidValue:
             raise InvalidValue(
                 f"the key ({', '.join(self.key_names)}) has an int beyond 2**53, which JavaScript "
                 "would round; annotate that parameter as str"
             ) from None
+        return "{" + ",".join(pairs) + "}"
 
     def read_key(self, info: str) -> Values | None:
         """The key arguments, or None if the info is not in this form."""
@@ -103,15 +105,17 @@ class Form:
         if fields is None or list(fields) != self.key_names:
             return None
         key = self._read_key(fields)
-        with suppress(InvalidValue):  # An int beyond 2**53 has no spelling.
-            if self._spelled(self._key.to_fields(key)) == info:
-                return key
-        return None
+        try:
+            return key if self._spelled(self._key.to_fields(key)) == info else None
+        except InvalidValue:  # An int beyond 2**53 has no spelling.
+            return None
 
     def _read_key(self, fields: Mapping[str, Any]) -> Values:
         """An id that was stored as a number can be read as a str, and so be adopted as one."""
-        numbers = [name for name in self._text_keys if type(fields.get(name)) is int]
-        return self._key.read({**fields, **{name: str(fields[name]) for name in numbers}})
+        for name in self._text_keys:
+            if type(fields.get(name)) is int:
+                fields = {**fields, name: str(fields[name])}
+        return self._key.read(fields)
 
     def read_data(self, data: Data | None) -> Values:
         """The other arguments."""

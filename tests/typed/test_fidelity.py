@@ -21,6 +21,7 @@ from pydantic import (
     FutureDate,
     FutureDatetime,
     PrivateAttr,
+    model_serializer,
 )
 from pydantic_core import PydanticCustomError
 
@@ -47,6 +48,14 @@ class Cat(BaseModel):
 
 class Dog(BaseModel):
     kind: Literal["dog"] = "dog"
+
+
+class Verbose(BaseModel):
+    count: int = 0
+
+    @model_serializer
+    def write_everything(self):
+        return {"count": self.count}
 
 
 class Session(BaseModel):
@@ -100,7 +109,14 @@ def test_a_partial_update_has_only_the_fields_that_were_set(leased):
 
 
 @pytest.mark.parametrize(
-    ("kind", "value"), [(Order, Order()), (Pet, Cat()), (Pet, Cat(kind="cat")), (Cat | Dog, Dog())]
+    ("kind", "value"),
+    [
+        (Order, Order()),
+        (Verbose, Verbose()),
+        (Pet, Cat()),
+        (Pet, Cat(kind="cat")),
+        (Cat | Dog, Dog()),
+    ],
 )
 def test_an_unset_field_that_has_to_be_stored_arrives_unset(leased, kind, value):
     [back] = sent(leased, dict[str, list[kind]], {"a": [value]})["a"]
