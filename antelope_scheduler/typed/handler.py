@@ -242,8 +242,10 @@ class TypedHandler(TypedCalls[Arguments], Generic[Arguments, Result]):
 
     def _check_info(self, info: str) -> None:
         """For the library's calls that take an info."""
+        if isinstance(info, Spelled):
+            return
         with suppress(InvalidValue):
-            if isinstance(info, Spelled) or self._form.read_key(info) is not None:
+            if self._form.read_key(info) is not None:
                 return
         key = ", ".join(f"{name}=..." for name in self._form.key_names)
         raise InvalidValue(
