@@ -5,13 +5,18 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import ExitStack
+
+import pytest
 
 from tests.support import ROOT
+from tests.support.postgres import Postgres
 
 from .rows import COMPARED, PEERS, SECTIONS
 
 PEER_FOLDER = ROOT / "benchmarks/peers"
 PEER_PYTHON = ROOT / ".venv-peers/bin/python"
+_ON_POSTGRES = ("outbox", "procrastinate")
 # A pattern for the cases whose figures the manual leads with.
 HEADLINES = (
     r"^(ours\.(drain|drain_500|drain_async|drain_history|lateness|add|add_many|aio_add\w*)"
@@ -46,9 +51,18 @@ def run(case, server, scale, root=ROOT):
         command = [sys.executable, "-m", f"benchmarks.{contender}"]
     server.db.flushall()
     settings = {"REDIS_URL": server.url, "BENCHMARK_SCALE": str(scale), "PYTHONPATH": str(root)}
-    result = subprocess.run(
-        [*command, name], env=os.environ | settings, cwd=root, stdout=subprocess.PIPE
-    )
+    with ExitStack() as stack:
+        if contender in _ON_POSTGRES:
+            try:
+                settings["DATABASE"] = json.dumps(
+                    stack.enter_context(Postgres("fsync=on")).database
+                )
+            except pytest.skip.Exception as missing:
+                print(f"{case} {missing}", file=sys.stderr)
+                return None
+        result = subprocess.run(
+            [*command, name], env=os.environ | settings, cwd=root, stdout=subprocess.PIPE
+        )
     if result.returncode:
         return None
     return {f"{case}.{part}".rstrip("."): x for part, x in json.loads(result.stdout).items()}

@@ -47,7 +47,7 @@ def _peer_versions():
     versions["bullmq"] = bullmq["version"]
     node = subprocess.check_output(["node", "--version"], text=True).strip()
     named = ", ".join(f"{label} {versions[name]}" for name, label in PEERS.items())
-    return f"{named} on Node {node}"
+    return f"{named} on Node {node}, and procrastinate {versions['procrastinate']}"
 
 
 def page(arguments, setting, rounds, skipped, failed):

@@ -193,6 +193,19 @@ SECTIONS = {
         _own("No-op tasks run", "in_django.drain", "in_django.drain_plain", "a plain handler"),
         Row("No-op coroutine tasks run", "in_django.drain_async"),
     ],
+    "Django's outbox, on PostgreSQL with `fsync` on": [
+        _own(
+            "Transactions of one insert and one add",
+            "outbox.transactions",
+            "procrastinate.transactions",
+            "procrastinate's `defer`",
+        ),
+        Row("From the commit to the task's start, p50", "outbox.start_after_commit", " ms"),
+        Row("Delivering 100,000 rows after an outage", "outbox.backlog"),
+        Row("The same: extra memory", "outbox.backlog.memory", " MB"),
+        Row("With Redis frozen: the first transaction", "outbox.frozen.first", " ms"),
+        Row("The same: the slowest of the next 100", "outbox.frozen.later", " ms"),
+    ],
     "Incidents: 1,000,000 waiting, 100,000 failed, 100,000 schedules": [
         Row("The overview", "incidents.large.overview", " s"),
         Row("The first page of a list, at worst", "incidents.large.first_page", " s"),

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING
 import click
 import redis
 
-from .. import Scheduler
+from .. import Scheduler, SchedulerError
 from ..admin import Admin
 from ..admin.holds import HoldRecord
 from ..admin.overview import LimitUse, Overview
+from ..model.outbox import Backlog
 from . import text
 from .common import connect, connection_options, json_option, prefix_hint, without_passwords
 
@@ -64,14 +65,22 @@ def _report(scheduler: Scheduler, as_json: bool, *, clear: bool) -> None:
     admin = Admin(scheduler)
     key, overview = admin.key, admin.overview()
     hints = dict(_held_back(overview)) | dict(_hints(scheduler, overview))
+    try:
+        outbox = admin.outbox()
+    except SchedulerError as error:  # The rest is still worth showing.
+        outbox, hints["outbox"] = None, f"The outbox is not shown: {error}"
+    if outbox and outbox.set_aside:
+        hints["outbox"] = f"Rows of the outbox set aside as unreadable: {outbox.set_aside:,}."
     if clear:
         click.clear()
     if not as_json:
-        _show(key, overview, hints)
+        _show(key, overview, outbox, hints)
         return
     names = ("by_handler", "sampled", "due_when", "ticks_when", "ticks_sampled")
     details = {name: getattr(overview, name) for name in names}
     details |= {"limits": [*map(asdict, overview.limits)], "holds": [*map(asdict, overview.holds)]}
+    if outbox:
+        details["outbox"] = asdict(outbox)
     text.print_json({"key": key, **asdict(overview.stats), **details, "hints": hints})
 
 
@@ -151,7 +160,7 @@ def _hints(scheduler: Scheduler, overview: Overview) -> Iterator[tuple[str, str]
         yield "prefixed_key", hint
 
 
-def _show(key: str, report: Overview, hints: dict[str, str]) -> None:
+def _show(key: str, report: Overview, outbox: Backlog | None, hints: dict[str, str]) -> None:
     stats, out = report.stats, text.console()
     out.print(text.plain(key), style="bold")
     counts = text.table("", "", "", numbers=(1,))
@@ -161,6 +170,7 @@ def _show(key: str, report: Overview, hints: dict[str, str]) -> None:
         ("running", stats.running, "longest", stats.longest_running_age),
         ("failed", stats.failed, "", None),
         ("workers", stats.workers, "", None),
+        *([("outbox", outbox.rows, "oldest", outbox.oldest_age)] if outbox else []),
     ):
         counts.add_row(label, f"{count:,}", "" if age is None else f"{adjective} {text.span(age)}")
     out.print(counts)

@@ -4,12 +4,14 @@ A layer provides it. Without one, `TRANSACTION` is never set and a scheduler's `
 """
 
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Protocol
+from dataclasses import dataclass
+from typing import Any, Protocol
 
 from .errors import SchedulerError
 
 
-class Backlog(NamedTuple):
+@dataclass(frozen=True)
+class Backlog:
     rows: int
     oldest_age: float | None  # in seconds
     set_aside: int

@@ -19,6 +19,7 @@ from . import workload as w
 from .application import Application
 from .host import Host
 from .judging import Journal
+from .outbox import drill
 
 WORKER_FAULTS = {"kill": 100, "freeze": 20}
 REDIS_FAULTS = {"restart": 5, "snapshot": 5, "promotion": 5, "squeeze": 5}
@@ -180,6 +181,7 @@ def main():
     for fault, default in (WORKER_FAULTS | REDIS_FAULTS).items():
         parser.add_argument(f"--{fault}s", dest=fault, metavar="N", type=int, default=default)
     parser.add_argument("--no-data", action="store_true", help="give no task any data")
+    parser.add_argument("--outbox-rounds", type=int, default=20, help="0 needs no PostgreSQL")
     given = parser.parse_args()
 
     def chosen(faults):
@@ -188,7 +190,10 @@ def main():
     calm = run(max(2 * w.BURST, given.tasks // 10), not given.no_data)
     is_sound = report("With no faults, and a tenth of the tasks", calm, (*NEVER, "repeated"))
     stormy = run(given.tasks, not given.no_data, chosen(WORKER_FAULTS), chosen(REDIS_FAULTS))
-    if not (report("With faults", stormy, NEVER) and is_sound):
+    is_sound &= report("With faults", stormy, NEVER)
+    if given.outbox_rounds:
+        is_sound &= report("Django's outbox", drill.run(given.outbox_rounds), drill.NEVER)
+    if not is_sound:
         sys.exit(1)
 
 

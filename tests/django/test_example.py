@@ -37,8 +37,8 @@ def test_the_manual_quotes_the_example():
 
 @pytest.mark.slow
 def test_its_tests_pass_with_either_runner_and_leave_redis_alone(run, db):
-    assert "Ran 6 tests" in run("manage.py", "test")
-    assert "6 passed" in run("-m", "pytest", "-p", "no:cacheprovider")
+    assert "Ran 5 tests" in run("manage.py", "test")
+    assert "5 passed" in run("-m", "pytest", "-p", "no:cacheprovider")
     assert db.keys() == []
 
 
@@ -46,14 +46,11 @@ def test_its_tests_pass_with_either_runner_and_leave_redis_alone(run, db):
 def test_a_subscription_that_was_made_during_an_outage_is_renewed(run, processes, own):
     processes.env["REDIS_URL"] = own.url
     run("manage.py", "migrate")
-    run("manage.py", "scheduler", "worker", "--once")
     own.kill()
     with serving(processes, SITE, "gunicorn -c /dev/null project.wsgi --bind fd://{}") as port:
         assert "It renews" in Browser(port).submit("/", email="customer@example.com")
     own.start()
-    assert "Ran 0 tasks" in run("manage.py", "scheduler", "worker", "--once", "--handlers", "renew")
-    run("manage.py", "scheduler", "schedules", "trigger", "reconcile")
-    output = "".join(run("manage.py", "scheduler", "worker", "--once") for _ in range(3))
+    output = "".join(run("manage.py", "scheduler", "worker", "--once") for _ in range(2))
     assert len(re.findall("Subject: Your receipt", output)) == 1
 
 

@@ -68,8 +68,13 @@ def read(connection: Connection, after: int) -> tuple[list[Stored], int | None]:
 
 
 def delete(connection: Connection, ids: list[int]) -> None:
+    statement = f"DELETE FROM {_TABLE} WHERE {_among(ids)}"
+    if connection.vendor == "postgresql":
+        # Waiting for the disk would double a commit's time. If a crash brings these rows back,
+        # Redis knows their tokens.
+        statement += " AND set_config('synchronous_commit', 'off', TRUE) = 'off'"
     with connection.cursor() as cursor:
-        cursor.execute(f"DELETE FROM {_TABLE} WHERE {_among(ids)}")
+        cursor.execute(statement)
 
 
 def set_aside(connection: Connection, row_id: int) -> None:

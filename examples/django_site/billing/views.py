@@ -1,29 +1,31 @@
-from django.db import transaction
 from django.forms import modelform_factory
 from django.shortcuts import get_object_or_404, redirect, render
 
+import antelope_scheduler as scheduler
+from antelope_scheduler.django.outbox import atomic
+
 from .models import Subscription
-from .tasks import book_renewal, cancel_renewal
+from .tasks import info_of
 
 SubscriptionForm = modelform_factory(Subscription, fields=["email"])
 
 
-@transaction.atomic
 def subscribe(request):
     form = SubscriptionForm(request.POST or None)
     if not form.is_valid():
         return render(request, "billing/subscribe.html", {"form": form})
-    subscription = form.save()
-    book_renewal(subscription)
+    with atomic():
+        subscription = form.save()
+        scheduler.add_task("renew", subscription.renews_at, info_of(subscription))
     return redirect("subscription", subscription.pk)
 
 
-@transaction.atomic
+@atomic
 def subscription(request, pk):
     """Shows it. A POST cancels it."""
     subscription = get_object_or_404(Subscription, pk=pk)
     if request.method == "POST":
         subscription.is_active = False
         subscription.save(update_fields=["is_active"])
-        cancel_renewal(subscription)
+        scheduler.remove_task("renew", info_of(subscription))
     return render(request, "billing/subscription.html", {"subscription": subscription})

@@ -18,6 +18,7 @@ INSTALLED_APPS = [
     "django.contrib.sessions",
     "django.contrib.staticfiles",
     "antelope_scheduler.django",
+    "antelope_scheduler.django.outbox",
     "billing",
 ]
 

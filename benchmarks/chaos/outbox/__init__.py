@@ -1,0 +1,1 @@
+"""The outbox, under a small Django site on PostgreSQL."""
