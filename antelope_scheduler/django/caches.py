@@ -5,7 +5,7 @@ Django makes a cache object for each context, and each attempt has a context of 
 """
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any
 
@@ -19,9 +19,13 @@ from ..worker.task import Task
 _IDLE: dict[str, list[Any]] = {}  # by alias; threads share it through atomic steps alone
 
 
-@contextmanager
-def reused_caches(task: Task) -> Iterator[None]:
+def reused_caches(task: Task) -> AbstractContextManager[None]:
     """The middleware. It lends each attempt cache objects that no other is using."""
+    return _lend() if _aliases_on_redis() else nullcontext()
+
+
+@contextmanager
+def _lend() -> Iterator[None]:
     lent = []
     for alias in _aliases_on_redis():
         # The caller of `run_tasks` may have one already, such as a test that has patched it.
