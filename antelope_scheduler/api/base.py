@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from typing import Any
 from weakref import WeakSet
 
 from ..admin import actions
@@ -17,9 +18,11 @@ from ..store.connection.link import Meanwhile
 from ..store.connection.pools import Client
 from ..store.connection.private_server import PrivateServer
 from ..store.connection.settings import KEEP, Folder, Settings
-from ..store.queue import Change, Changed
+from ..store.queue import Change
+from ..worker.batch import withdraw
 from ..worker.supervisor import Supervisor
 from . import inheritance
+from .answers import answers
 from .courier import Courier
 
 _SCHEDULERS: "WeakSet[Base]" = WeakSet()
@@ -64,7 +67,7 @@ class Base:
             self._registry.known,
             lambda: self._settings.atomic_claim,
         )
-        self._courier = Courier(self._apply_all)
+        self._courier = Courier(self._apply_first)
         _SCHEDULERS.add(self)
 
     def configure(
@@ -143,23 +146,28 @@ class Base:
     def _apply(self, change: Change, meanwhile: Meanwhile = None) -> list[bool]:
         if open_transaction():
             return [self._write(change)] * len(change.tasks)
-        if self._outbox and change.step == "remove":
-            self._outbox.deliver()
-        reply = self._applied(change, self._store.apply([change], meanwhile)[0])
-        if isinstance(reply, Exception):
-            raise reply
-        return reply
+        results = self._apply_first([change], meanwhile)
+        if isinstance(results[0], Exception):
+            raise results[0]
+        return results
 
-    def _apply_all(self, changes: list[Change]) -> list[list[bool] | Exception]:
+    def _apply_first(self, changes: list[Change], meanwhile: Meanwhile = None) -> list[Any]:
+        """The answers or errors of the first few tasks. A single change is answered whole."""
         if self._outbox and any(change.step == "remove" for change in changes):
             try:
                 self._outbox.deliver()
             except SchedulerError as error:  # The database is down, which only removals need.
-                return [
-                    error if each.step == "remove" else self._apply_all([each])[0]
-                    for each in changes
-                ]
-        return [*map(self._applied, changes, self._store.apply(changes))]
+                results: list[Any] = []
+                for each in changes:
+                    is_removal = each.step == "remove"
+                    results += (
+                        [error] * len(each.tasks) if is_removal else self._apply_first([each])
+                    )
+                return results
+        store = self._store
+        outcomes = store.apply_first(changes, _withdraw_for_move, meanwhile)
+        made = [*zip(changes, outcomes, strict=False)]
+        return answers(store, self._registry, self._workers.note, made)
 
     def _write(self, change: Change | ScheduleChange) -> bool:
         """Make it a row of the open transaction. Returns what the public call is to return."""
@@ -173,12 +181,6 @@ class Base:
         refuse_in_transaction("removing by a filter")
         if self._outbox:
             self._outbox.deliver()
-
-    def _applied(self, change: Change, changed: Changed | Exception) -> list[bool] | Exception:
-        reply = self._workers.note(change, changed)
-        if change.by:
-            actions.record_removals(self._store, change, changed)
-        return reply
 
     def _begin_shutdown(self, timeout: Duration | None = None) -> Callable[[], bool]:
         seconds = None if timeout is None else clock.seconds("timeout", timeout)
@@ -203,6 +205,10 @@ class Base:
         self._registry.after_fork()
         self._workers.after_fork()
         self._courier.after_fork()
+
+
+def _withdraw_for_move(ticket: bytes) -> bool:
+    return withdraw(ticket, "moved")
 
 
 def check_limit(handler: Handler, settings: Settings) -> None:

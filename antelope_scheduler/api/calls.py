@@ -5,13 +5,13 @@ from datetime import datetime
 from typing import TypeVar, Unpack
 
 from ..admin import Admin, actions
-from ..admin.filter import Conditions, Filter, State, Where
+from ..admin.filter import Conditions, Filter, State, Where, stored_task
 from ..admin.forgetting import Forgotten
 from ..admin.removal import removing
 from ..model import wire
 from ..model.clock import DueTime, Duration, due_score
 from ..model.data import Data
-from ..model.errors import InvalidType, InvalidValue
+from ..model.errors import InvalidType
 from ..model.handlers import DEFAULT_WAIT, Handler, HandlerFunction, Middleware, OnFailure
 from ..model.limits import Limit
 from ..model.outbox import open_transaction, refuse_in_transaction
@@ -20,7 +20,7 @@ from ..schedules.control import ScheduleChange
 from ..schedules.schedule import Schedule
 from ..schedules.views import ScheduleRecord
 from ..store.paging import Ahead
-from ..store.queue import Change, Changed
+from ..store.queue import Change
 from ..worker.options import Options, WorkerOptions
 from . import adding
 from .adding import NewTask, Replace
@@ -120,15 +120,11 @@ class Calls(IncidentCalls):
 
     def move_task(self, handler_name: str, due_time: DueTime, task_info: str) -> bool:
         """Move a waiting task, or its retry if it has one. Returns whether it was waiting."""
-        name = self._registry.known(handler_name)
+        change = self._moving(handler_name, due_time, task_info)
         if open_transaction():
+            wire.member(wire.encode_name(handler_name), task_info)  # A row holds only text.
             self._registry.check_info(handler_name, task_info)  # Nobody will see its result.
-            entry = due_score(due_time), wire.member(name, task_info)
-            return self._write(Change("move", "", [entry]))
-        result = Admin(self).move(handler_name, task_info, due_time)
-        if result == "missing":
-            self._registry.check_info(handler_name, task_info)
-        return result == "moved"
+        return self._apply(change)[0]
 
     def remove_task(
         self, handler_name: str, task_info: str, *, include_retries: bool = True
@@ -178,18 +174,13 @@ class Calls(IncidentCalls):
         by = actions.actor(self._settings.history)
         return change._replace(by=by) if by else change
 
-    def _applied(self, change: Change, changed: Changed | Exception) -> list[bool] | Exception:
-        """A removal that finds nothing, under an info that its handler cannot take, is a slip."""
-        reply = super()._applied(change, changed)
-        if change.step == "remove" and reply == [False] and isinstance(changed, Changed):
-            if changed.claimed or changed.failed:
-                return reply
-            name, _, info = wire.to_text(change.tasks[0][1]).partition(":")
-            try:
-                self._registry.check_info(name, info)
-            except InvalidValue as error:
-                return error
-        return reply
+    def _moving(self, handler_name: str, due_time: DueTime, task_info: str) -> Change:
+        self._registry.known(handler_name)
+        task, by = stored_task(handler_name, task_info), actions.actor(self._settings.history)
+        return Change("move", "", [(due_score(due_time), task)], by=by)
+
+    def _getting(self, handler_name: str, task_info: str) -> Change:
+        return Change("get", "", [(0, stored_task(handler_name, task_info))])
 
     def run_tasks(self, *, raise_errors: bool = False) -> int:
         """Run each task that is due now, once, in this thread. Returns the number of attempts."""

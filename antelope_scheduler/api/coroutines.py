@@ -50,8 +50,8 @@ class AsyncScheduler:
         self.remove_task = self._together(scheduler.remove_task, scheduler._removing)
         self.add_tasks = self._in_turn(scheduler.add_tasks)
         self.remove_tasks = self._long(scheduler.remove_tasks, is_change=True)
-        self.move_task = self._in_turn(scheduler.move_task)
-        self.get_task = self._in_turn(scheduler.get_task, is_change=False)
+        self.move_task = self._together(scheduler.move_task, scheduler._moving)
+        self.get_task = self._together(scheduler.get_task, scheduler._getting, is_change=False)
         self.disable_listener = self._in_turn(scheduler.disable_listener, is_stop=True)
         self.save_schedule = self._in_turn(scheduler.save_schedule)
         self.get_schedule = self._in_turn(scheduler.get_schedule, is_change=False)
@@ -100,12 +100,19 @@ class AsyncScheduler:
         return _as_coroutine_function(start)
 
     def _together(
-        self, call: Callable[Arguments, bool], change: Callable[..., Change]
-    ) -> Callable[Arguments, Async[bool]]:
+        self,
+        call: Callable[Arguments, Result],
+        change: Callable[..., Change],
+        *,
+        is_change: bool = True,
+    ) -> Callable[Arguments, Async[Result]]:
+        """For a call on a single task, which shares its round trip with those around it."""
+
         @wraps(call)
-        def start(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Async[bool]:
+        def start(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Async[Result]:
             try:
-                refuse_in_transaction(_AIO)
+                if is_change:
+                    refuse_in_transaction(_AIO)
                 return self._courier.send(change(*args, **kwargs)).result()
             except Exception as error:
                 return _raise(error)

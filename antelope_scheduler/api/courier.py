@@ -28,8 +28,8 @@ _FINISH = 15  # seconds to wait for calls that were never awaited
 _FOR_THE_LOCK = 1  # seconds; no thread that is running keeps it for so long
 _OUTAGES = (redis.TimeoutError, redis.ConnectionError)
 
-# Makes changes in one round trip. For each change it gives an error, or an answer for each task.
-Apply = Callable[[list[Change]], list[list[bool] | Exception]]
+# Makes the first few of some changes, and gives an answer or an error for each of their tasks.
+Apply = Callable[[list[Change]], list[Any]]
 
 _COURIERS: "WeakSet[Courier]" = WeakSet()
 
@@ -199,15 +199,12 @@ class Courier:
     def _work_through(self, calls: deque[Call]) -> None:
         while calls:
             work = calls[0].work
-            is_alone = callable(work) or len(calls) == 1
-            begun = [calls.popleft()] if is_alone else [*_leading_changes(calls)]
+            begun = [calls.popleft()] if callable(work) else [*_leading_changes(calls)]
             try:
                 if callable(work):
                     work(begun[0])
-                elif is_alone:
-                    self._send_alone(begun[0], work)
                 else:
-                    self._send_together(begun)
+                    calls.extendleft(reversed(self._send(begun)))
             except BaseException as error:
                 # This comes before a caller hears of the error, or it could fail their next try.
                 if isinstance(error, _OUTAGES):
@@ -229,26 +226,13 @@ class Courier:
             else:
                 call.end(None, type(outage)(f"not sent, as an earlier call failed: {outage}"))
 
-    def _send_alone(self, call: Call, change: Change) -> None:
-        """This spares the cost of merging for a caller that awaits one call at a time."""
-        [reply] = self._apply([change])
-        if isinstance(reply, Exception):
-            raise reply
-        call.end(reply[0])
-
-    def _send_together(self, calls: list[Call]) -> None:
-        groups: list[list[Change]] = []
-        for change in (cast(Change, call.work) for call in calls):
-            if groups and groups[-1][0].goes_with(change):
-                groups[-1].append(change)
-            else:
-                groups.append([change])
-        waiting = iter(calls)
-        for group, reply in zip(groups, self._apply([*map(Change.merged, groups)]), strict=True):
-            for at in range(len(group)):
-                outcome = (None, reply) if isinstance(reply, Exception) else (reply[at], None)
-                next(waiting).outcome = outcome
-        _announce(calls)
+    def _send(self, calls: list[Call]) -> list[Call]:
+        """End as many of these calls as one round trip can. Returns the rest."""
+        answers = self._apply(_merged([cast(Change, call.work) for call in calls]))
+        for call, answer in zip(calls, answers, strict=False):
+            call.outcome = (None, answer) if isinstance(answer, Exception) else (answer, None)
+        _announce(calls[: len(answers)])
+        return calls[len(answers) :]
 
 
 # One hook serves them all, because `atexit` keeps a slot for every hook that it has ever had.
@@ -276,6 +260,24 @@ def _leading_changes(calls: deque[Call]) -> Iterator[Call]:
             return
         size += change.size
         yield calls.popleft()
+
+
+def _merged(changes: list[Change]) -> list[Change]:
+    """Neighbours that are alike become one change, which costs Redis much less."""
+    if len(changes) == 1:
+        return changes
+    groups: list[list[Change]] = []
+    tasks: set[bytes] = set()  # of the last group
+    for change in changes:
+        [(_, task)] = change.tasks
+        # One removal looks all its tasks up first, so it would find a repeated one twice.
+        is_repeat = change.step == "remove" and task in tasks
+        if is_repeat or not (groups and groups[-1][0].goes_with(change)):
+            groups.append([])
+            tasks.clear()
+        groups[-1].append(change)
+        tasks.add(task)
+    return [*map(Change.merged, groups)]
 
 
 def _announce(calls: list[Call]) -> None:

@@ -20,9 +20,10 @@ from .leases import Leases
 from .migration import Migration
 from .plain.leases import PlainLeases
 from .plain.queue import PlainQueue
-from .queue import Change, Changed, Failure, Queue
+from .queue import Change, Changed, Failure, Queue, Withdraw
 from .roster import Roster
 from .schedules import Schedules
+from .steps import MOST_STEPS, Outcome, Steps
 from .tokens import Tokens
 from .views import Views
 from .worker_clock import WorkerClock
@@ -52,6 +53,7 @@ class Store:
         self.reader = queue.reader
         self.actions = Actions(link, keys, settings.history)
         self.schedules = Schedules(link, keys, queue)
+        self._steps = Steps(keys, queue)
         self.tokens = Tokens(keys, queue)
         self.roster = Roster(link, keys)
         self.clock = WorkerClock(queue.server_ms)
@@ -80,6 +82,17 @@ class Store:
             if isinstance(reply, _SLOT_MOVING) and change.step == "add" and not change.data:
                 [replies[index]] = PlainQueue(self.link, self.keys).apply([change])
         return replies
+
+    def apply_first(
+        self, changes: Sequence[Change], withdraw: Withdraw, meanwhile: Meanwhile = None
+    ) -> Sequence[Outcome]:
+        """Take the first few steps of any kind, and at least one. A single one is taken whole."""
+        can_share = len(changes) > 1 and self.queue.has_scripts
+        if can_share and (outcomes := self._steps.take_together(changes[:MOST_STEPS])):
+            return outcomes
+        if changes[0].step in ("move", "get"):
+            return [self._steps.move_or_get(changes[0], withdraw)]
+        return self.apply(changes[:1], meanwhile)
 
     def leases(self, worker_id: str, slots: int, seconds: float) -> Leases:
         kind = Leases if self.settings.atomic_claim else PlainLeases

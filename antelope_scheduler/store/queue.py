@@ -12,7 +12,7 @@ from .connection.refusals import is_refusal
 from .connection.subscription import REASON_SEPARATOR
 from .keys import Keys
 from .paging import PAGE_BYTES, Ahead, Reader
-from .scripts import Reply, Script, Scripts, read_reply, with_source
+from .scripts import Reply, Script, Scripts, read_reply
 from .signatures import (
     Add,
     Added,
@@ -47,15 +47,15 @@ Withdraw = Callable[[bytes], bool]
 
 
 class Change(NamedTuple):
-    """Tasks to add or to remove. A task here is `handler:info`; a removal ignores the scores."""
+    """Tasks, and the step to take with them. A task here is `handler:info`."""
 
-    step: str  # "add" or "remove"; in an outbox, also "move"
+    step: str  # "add", "remove", "move" (of one task) or "get"
     how: str  # `Add.replace` or `Remove.reach`
-    tasks: list[Entry]
+    tasks: list[Entry]  # A removal and a read ignore the scores.
     own_ticket: bytes = b""  # of the attempt that the caller runs in
     data: dict[int, bytes] | None = None  # by the position of its task
     own_task: bytes = b""  # that attempt's task, as plain mode has no tickets in Redis
-    by: str | None = None  # who is removing them, if that is to be recorded
+    by: str | None = None  # who is removing or moving them, if that is to be recorded
 
     @property
     def size(self) -> int:
@@ -67,7 +67,7 @@ class Change(NamedTuple):
 
     def goes_with(self, other: "Change") -> bool:
         mine = self.step, self.how, self.own_ticket, self.by
-        return mine == (other.step, other.how, other.own_ticket, other.by)
+        return self.step != "move" and mine == (other.step, other.how, other.own_ticket, other.by)
 
     @staticmethod
     def merged(changes: Sequence["Change"]) -> "Change":
@@ -122,15 +122,12 @@ class Queue:
     def apply(
         self, changes: Sequence[Change], meanwhile: Meanwhile = None
     ) -> list[Changed | Exception]:
-        """Make the changes in order, in one round trip. One that fails gives its error."""
-        if len(changes) == 1:
-            script = self.script_for(changes[0])
+        """Add and remove in order, with a round trip for each. One that fails gives its error."""
+        outcomes = []
+        for script in map(self.script_for, changes):
             [reply] = self._link.send([self._scripts.command(script)], meanwhile)
-            return [self._changed(script, reply)]
-        # The server can forget a script at any moment; sent again, it would run out of turn.
-        scripts = [*map(self.script_for, changes)]
-        commands = [with_source(self._scripts.command(script)) for script in scripts]
-        return [*map(self._changed, scripts, self._link.send(commands, meanwhile))]
+            outcomes.append(self._changed(script, reply))
+        return outcomes
 
     def script_for(self, change: Change) -> Add | Remove:
         scores, tasks = zip(*change.tasks, strict=True)

@@ -1,0 +1,44 @@
+-- Take several steps in order. It stops before one that the caller must take alone.
+local steps, room, replies = args.steps, args.most_bytes, {}
+
+-- This writes nothing, but fails on a full Redis. There, a removal would let the adds behind it in.
+call('SET', keys.clock, 1, 'XX')
+
+-- The caller has yet to read the errors of these tasks, and an add or a removal could delete them.
+local has_error = {}
+
+local function note_found(tasks, states)
+  for at, state in ipairs(states) do
+    local last = state.members[#state.members]
+    has_error[tasks[at]] = state.failed_at or (last and last.retry ~= '-')
+    room = room - #(state.data or '')
+  end
+end
+
+local function could_delete_an_error(change)
+  for _, task in ipairs(change.tasks) do
+    if has_error[task] then return true end
+  end
+end
+
+local function take(step)
+  -- Each script is to find its own arguments, and modules that remember nothing of the one before.
+  args, loaded = step.add or step.remove or step.move or step.find, {}
+  return {
+    added = step.add and require('../add'),
+    removed = step.remove and require('../remove'),
+    moved = step.move and require('../move'),
+    found = step.find and require('../find') or {},
+  }
+end
+
+for at, step in ipairs(steps) do
+  local change = step.add or step.remove
+  if room <= 0 or (change and could_delete_an_error(change)) then break end
+  local has_worked, reply = pcall(take, step)
+  -- A move that gives a ticket has done nothing, as the caller must first try to withdraw the task.
+  if not has_worked or (reply.moved and reply.moved.ticket) then break end
+  if step.find then note_found(step.find.tasks, reply.found) end
+  replies[at] = reply
+end
+return replies
