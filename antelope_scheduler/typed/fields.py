@@ -39,6 +39,8 @@ class Fields:
         self._old_names = {} if is_key else _old_names(parameters)
         parts = list(_parts(adapter.core_schema))
         self._field_names = names.union(*map(_field_names, parts))
+        # Trying such arguments out would slow the usual add by a tenth, and could find nothing.
+        self._is_plain = all(each.annotation in (str, int, bool) for each in parameters.values())
         self._has_factories = any("default_factory" in part for part in parts)
 
     def write(self, given: Values) -> Values:
@@ -51,6 +53,8 @@ class Fields:
 
     def store(self, values: Values) -> Values:
         """The fields for arguments that are valid."""
+        if self._is_plain and all(map(_is_its_own_json, values.values())):
+            return values
         fields = self._kept(values, self.read)
         if fields is None:
             lost = [
@@ -137,6 +141,11 @@ class Fields:
             values = alone.validate_python({name: unmarked}, strict=False, by_name=True)
         marks.restore_unset(fields, stored_name, values.get(name))
         return dict(values)
+
+
+def _is_its_own_json(value: object) -> bool:
+    """Other text may have a lone surrogate."""
+    return value.isascii() if type(value) is str else type(value) in (int, bool)
 
 
 def _adapter(parameters: dict[str, Parameter], config: ConfigDict | None) -> TypeAdapter[Values]:
