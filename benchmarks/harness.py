@@ -21,6 +21,8 @@ AT_ONCE = 4  # handlers, across all workers
 WORKER_CONCURRENCY = 16
 HANDLER_SECONDS = 0.01
 NEVER_REACHED = 1_000_000  # as a rate or as a concurrency
+TENANT_SLOTS = 32  # With 100, docket's limit runs out of connections.
+TENANT_SHAPES = [f"{n}_{order}" for n in (10, 1000, 100_000) for order in ("rotation", "random")]
 
 
 def scaled(count):
@@ -45,6 +47,22 @@ def infos(count, size=120):
         for n in range(count)
     )
     return [head.ljust(size - 2, "x") + '"}' for head in heads]
+
+
+def of_tenants(tenants):
+    """An info of 120 bytes for each of these tenants' numbers."""
+    for n, tenant in enumerate(tenants):
+        head = f'{{"id":"{n * 2654435761 % 2**32:08x}","tenant":"t{tenant}","note":"'
+        yield head.ljust(118, "x") + '"}'
+
+
+def tenant_backlog(shape, least=20_000):
+    """Tasks for so many tenants in such an order, at least as many as there are tenants."""
+    count, order = shape.split("_")
+    tenants = [n % scaled(int(count)) for n in range(max(least, scaled(int(count))))]
+    if order == "random":
+        random.Random(1).shuffle(tenants)
+    return [*of_tenants(tenants)]
 
 
 def timed(work):

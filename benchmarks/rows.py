@@ -122,6 +122,38 @@ SECTIONS = {
             " ms",
         ),
     ],
+    "Limits by tenant: the lateness of a quiet tenant's task or another handler's": [
+        Row("Behind one tenant's 5,000, from the start", "tenants.noisy_5000.first", " ms"),
+        Row("The same, of a worker that is running", "tenants.noisy_5000.p50", " ms"),
+        Row("Behind its 100,000: the first", "tenants.noisy_100000.first", " ms"),
+        Row("The same: then p99", "tenants.noisy_100000.p99", " ms"),
+        Row("Behind its 1,000,000: the first", "tenants.noisy_1000000.first", " ms"),
+        *(
+            Row(f"Behind 20 tenants' 5,000, {order}: {label}", f"tenants.{case}.{part}", unit)
+            for case, order in (("blocks", "in blocks"), ("interleaved", "interleaved"))
+            for part, label, unit in (
+                ("first", "the first", " ms"),
+                ("p99", "then p99", " ms"),
+                ("fairness", "the least served against the most", "%"),
+            )
+        ),
+        Row("Behind 1,000,000 of 1,000 tenants, mixed: the first", "tenants.mixed.first", " ms"),
+        Row("The same: the worker's extra memory", "tenants.mixed.memory", " MB"),
+        Row("The same: slowest script", "tenants.mixed.slowest", " ms"),
+    ],
+    "Limits by tenant: no-op tasks": [
+        *(
+            Row(
+                f"{count:,} tenants, {label}, workers: {workers}",
+                f"tenants.drain_{count}_{order}.{workers}",
+                versus=f"docket.drain_{count}_{order}",
+            )
+            for count in (10, 1000, 100_000)
+            for order, label in (("rotation", "in rotation"), ("random", "in random order"))
+            for workers in (1, 2)
+        ),
+        Row("`rate=1` for 2,000 tenants: share of the rate used", "tenants.rates", "%"),
+    ],
     "The lateness of an unrelated task, while others are held back": [
         *(
             Row(f"Behind {count:,} {what}: {label}", f"held_back.{case}_{count}.{part}", " ms")

@@ -93,7 +93,8 @@ def workers(store: Store) -> list[WorkerRecord]:
         if details:
             known = {name: details[name] for name in ("host", "pid", "version", "concurrency")}
             known["started_at"] = score_datetime(details["started_at"])
-            known["limits"] = {name: Limit(**each) for name, each in details["limits"].items()}
+            limits = details["limits"] | details.get("limits_by_value", {})
+            known["limits"] = {name: Limit(**each) for name, each in limits.items()}
             known["overdue"] = frozenset(details["overdue"])
         found.append(WorkerRecord(worker_id, frozenset(handlers), running[worker_id], **known))
     return sorted(found, key=lambda worker: worker.id)

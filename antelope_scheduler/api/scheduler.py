@@ -56,6 +56,12 @@ class Scheduler(Calls):
         """
 
         def register(run: HandlerFunction, check: InfoCheck) -> None:
+            key_names = [key] if isinstance(key, str) else key
+            if isinstance(limit, Limit) and limit.by and limit.by not in key_names:
+                raise InvalidValue(
+                    f"the limit of typed handler {name!r} goes by {limit.by!r}, which is not in "
+                    "its key, and only the key is in a task's info; add that parameter to key="
+                )
             self.set_handler(name, run, retries=retries, wait=wait, timeout=timeout, limit=limit)
             self._registry.set_info_check(name, check)
 

@@ -95,6 +95,7 @@ class TaskBackend(BaseTaskBackend):
         if runner and runner.task.func is task.func and runner.settings == settings:
             return runner
         options = self._options_for(path)
+        _check_limit(task, options.get("limit"), self.alias)
         own = changed(task, backend=self.alias, run_after=None)
         runner = Runner(own, type(self), settings)
         for queue_name in sorted(queue_names):
@@ -181,6 +182,18 @@ def _refuse_a_task(handler_name: str) -> None:
 
 
 default_scheduler._check_takes_ticks = _refuse_a_task
+
+
+def _check_limit(task: Any, limit: object, alias: str) -> None:
+    if not (isinstance(limit, Limit) and limit.by):
+        return
+    parameters = [*inspect.signature(task.func).parameters.values()][task.takes_context :]
+    names = {each.name for each in parameters if each.kind is not each.VAR_POSITIONAL}
+    if limit.by not in names and all(each.kind is not each.VAR_KEYWORD for each in parameters):
+        raise ImproperlyConfigured(
+            f"in TASKS[{alias!r}], the limit of {task.module_path} goes by {limit.by!r}, which is "
+            "none of its arguments; add that parameter, or give this task another limit"
+        )
 
 
 def _runner_of(handler_name: str) -> Runner | None:

@@ -247,8 +247,8 @@ class Bookmarks:
 def _earlier(one: Position, other: Position) -> Position:
     if one.score != other.score or one == other:
         return min(one, other)
-    if one.member and other.member and one.member != other.member:
-        return min(one, other, key=lambda position: position.member)
+    if one.member and other.member:
+        return min(one, other, key=lambda position: (position.member, -position.ties_left))
     return Position(one.score)
 
 

@@ -26,7 +26,7 @@ class Block(NamedTuple):
 
     score: float
     member: bytes
-    ties_left: int
+    from_end: int  # the position's `ties_left`, made negative
     last_score: float
     last_member: bytes
 
@@ -46,9 +46,9 @@ class Visit(NamedTuple):
 class Lanes:
     def __init__(self) -> None:
         self._blocks: dict[bytes, list[Block]] = {}  # by reason, in due order, and never empty
-        # A lane that has had no visit yet is here, and each other one is on the checklist. The two
-        # kinds alternate, so a quiet value does not wait for a whole round of the busy ones, and a
-        # stream of new values cannot starve those.
+        # A lane of one block that has had no visit is here, and each other one is on the checklist.
+        # The two kinds alternate, so a quiet value does not wait for a whole round of the busy
+        # ones, and a stream of new values cannot starve those.
         self._new: OrderedDict[bytes, None] = OrderedDict()
         self._checklist = Checklist()
         self._is_new_next = True
@@ -99,13 +99,14 @@ class Lanes:
         for reason in dict.fromkeys(visit.reason for visit in visits):
             self._is_new_next = reason not in self._new
             self._new.pop(reason, None)
-            self._checklist.forget(reason)
             if not self._blocks[reason]:
                 del self._blocks[reason]
+                self._checklist.forget(reason)
             elif reason in holding:
                 self._checklist.holds(reason, holding[reason])
             else:
-                self._checklist.doubt(reason)  # It goes to the back.
+                self._checklist.doubt(reason)
+                self._checklist.send_to_the_back(reason)
         if passed:
             self._take_in(passed)
 
@@ -116,15 +117,17 @@ class Lanes:
             for reason in reasons:
                 by_reason[reason].append(block)
         first, last = passed[0].block, passed[-1].block
-        start, end = (first.score, first.member), (last.last_score, last.last_member)
+        start, end = first[:3], (last.last_score, last.last_member)
         for reason, blocks in by_reason.items():
-            lane = self._blocks.get(reason)
-            if lane is None:
-                self._blocks[reason], self._new[reason] = blocks, None
-                continue
+            if reason not in self._blocks:
+                self._blocks[reason], self._new[reason] = [], None
+            lane = self._blocks[reason]
             low, high = bisect_left(lane, start), bisect_left(lane, (*end, math.inf))
             longer = [each for each in lane[low:high] if (each.last_score, each.last_member) > end]
             lane[low:high] = sorted(blocks + longer)
+            if len(lane) > 1 and reason in self._new:
+                del self._new[reason]
+                self._checklist.doubt(reason)
 
 
 def _up_to(horizon: float, visit: Visit) -> Visit:

@@ -29,6 +29,7 @@ NEVER = (
     "beside itself",
     "second turns",
     "over the limit",
+    "over a tenant's allowance",
     "shares lost",
     "missed by export",
     "missed by remove_tasks",
@@ -118,14 +119,14 @@ class Run:
         application.mend_failures()
         self.drain()
 
-        failed = [
-            task for task in queue.list_tasks() if task.handler_name in ("job", "limited", "charge")
-        ]
+        numbered = ("job", "limited", "charge", "hook")
+        failed = [task for task in queue.list_tasks() if task.handler_name in numbered]
         numbers = {w.number(task.task_info) for task in failed}
         figures = Journal(self.processes.notes(), application, numbers, self.freezes).figures()
         figures["lost"] += chains_lost
         figures["missed by remove_tasks"] = len(survivors)
         figures["shares lost"] = queue._store.views.limits_use(["limited"])["limited"][0]
+        figures["shares lost"] += sum(queue._store.views.running_by_value("hook"))
         figures["keys evicted"] = self.host.evicted
         figures |= application.figures
         return figures | self.judge_failures_and_data()

@@ -39,6 +39,8 @@ class Journal:
                 _overruns([span for span in renewals if span[2] == n], 1) for n in range(w.CHAINS)
             ),
             "over the limit": _overruns(self._undisturbed("limited"), w.LIMIT),
+            "over a tenant's allowance": self._over_a_tenants_allowance(),
+            "holds": len(self._spans["hold"]),
             "second turns": self._second_turns(),
             "duplicate adds": len(self._spans["duplicated"]),
             # A task that is moved after it has run is meant to run again.
@@ -47,6 +49,15 @@ class Journal:
             "renewals": len(renewals),
             "longest recovery in seconds": round(max(waits), 1),
         }
+
+    def _over_a_tenants_allowance(self):
+        """A hold counts as an attempt that lasts until its end, so nothing may start during it."""
+        spans = self._undisturbed("hook")
+        spans += ((began, ends - 0.002, n) for began, ends, n in self._undisturbed("hold"))
+        return sum(
+            _overruns([span for span in spans if w.tenant(span[2]) == tenant], 1)
+            for tenant in range(w.TENANTS)
+        )
 
     def _second_turns(self):
         """A duplicate may run only if it came after its task was done, as from a frozen worker."""
@@ -66,6 +77,8 @@ class Journal:
             return self._last_run.get(n, 0) < self._application.moved_to[n]
         if kind == w.LIMITED:
             return n not in self._ran.get("limited", ())
+        if kind in w.HOOKS:
+            return n not in self._ran.get("hook", ())
         if kind == w.DUPLICATED:
             return n not in self._ran.get("charged", ())
         if kind == w.REVOKED:  # It was removed only once it had been seen among the failed.

@@ -1,10 +1,13 @@
 """The tasks of a chaos run, and the worker that runs them."""
 
+import json
+import re
 from dataclasses import dataclass
 
 WORKERS = 4
 LEASE = 2  # seconds
 LIMIT = 2  # the concurrency of the limited handler
+TENANTS, HOLD = 4, 0.5  # A hold lasts so many seconds, which is less than a lease.
 CHAINS = 4  # tasks that renew themselves: the even ones by `repeat`, the odd ones by `add_task`
 BURST, BURST_GAP = 10_000, 1.8  # So many tasks fall due together, so many seconds apart.
 FAR_OFF = 5e12
@@ -20,13 +23,15 @@ REVOKED = 7  # fails for good, and is then removed
 REDEEMED = 8  # fails for good, and is then added again and succeeds
 UNWANTED = 9  # is far off, and is removed as Node removes
 DUPLICATED = 10  # is added again with `replace=False` while it runs, and then fails once
+HOOKS = (11, 12, 13)  # belong to tenants, each of which may run one at a time
 # And modulo 10,000:
+BANNED = 11  # holds its tenant's allowance once
 DOOMED = 2  # fails for good
 SLOW = (5500, 5501)  # take 300 ms each, and so block both slots in the middle of a large batch
 
 HANDLERS = {CANCELLED: "cancelled", LIMITED: "limited", REVOKED: "flaky", REDEEMED: "flaky"}
-HANDLERS[DUPLICATED] = "charge"
-NAMES = ("job", "cancelled", "limited", "flaky", "charge", "renew", "swarm")
+HANDLERS |= {DUPLICATED: "charge"} | dict.fromkeys(HOOKS, "hook")
+NAMES = ("job", "cancelled", "limited", "flaky", "charge", "hook", "renew", "swarm")
 
 
 @dataclass
@@ -52,6 +57,8 @@ class Workload:
         """As `add_tasks` takes it. Every other burst has no data, so that it gets bulk leases."""
         has_data = self.with_data and n // BURST % 2 == 1 and n % 1000 < 100
         info = f"{n} {self.due(n):.3f} {has_data:d}"
+        if n % 1000 in HOOKS:
+            info = json.dumps({"info": info, "tenant": tenant(n)})
         due = FAR_OFF if n % 1000 == UNWANTED else self.due(n) * 1000
         return self._item(HANDLERS.get(n % 1000, "job"), due, info)
 
@@ -64,11 +71,15 @@ class Workload:
 
 
 def number(info):
-    return int(info.partition(" ")[0])
+    return int(re.search(r"\d+", info)[0])
+
+
+def tenant(n):
+    return n // 1000 % TENANTS
 
 
 WORKER = f"""
-    import random
+    import json, random
     from contextvars import Context
     from datetime import timedelta
     from pathlib import Path
@@ -106,6 +117,16 @@ WORKER = f"""
     @s.handler("limited", limit=s.Limit(concurrency={LIMIT}))
     def limited(info):
         timed("limited", info, lambda: time.sleep(0.01))
+
+    @s.handler("hook", limit=s.Limit(concurrency=1, by="tenant"))
+    def hook(text):
+        n, due, _ = json.loads(text)["info"].split()
+        is_first_run = s.current_task().due_at.timestamp() < float(due) + 0.01
+        if int(n) % 10_000 == {BANNED} and is_first_run:
+            now = time.time()
+            note(f"hold {{n}} {{now:.4f}} {{now + {HOLD}:.4f}} {{os.getpid()}}")
+            raise s.Postpone(timedelta(seconds={HOLD}), hold_limit=True)
+        timed("hook", f"{{n}} - 0", lambda: time.sleep(0.01))
 
     @s.handler("flaky", retries=0)
     def flaky(info):

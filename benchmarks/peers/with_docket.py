@@ -1,9 +1,11 @@
 """docket: no results kept, 100 tasks at a time, polling every 10 ms."""
 
 import asyncio
+import json
 import threading
 import time
 from datetime import UTC, datetime, timedelta
+from functools import partial
 
 from docket import ConcurrencyLimit, Docket, Worker
 from docket.dependencies import RateLimit
@@ -31,6 +33,11 @@ def backlog(tally, name="jobs", limit=None, seconds=0, concurrency=100, when=lam
         async with connect(name) as docket:
             await docket.add_many(docket.call(job, when(info))(info) for info in tally.expected)
 
+    asyncio.run(fill())
+    return worker_for(name, job, concurrency)
+
+
+def worker_for(name, job, concurrency):
     async def work():
         polling = {"minimum_check_interval": POLL, "scheduling_resolution": POLL}
         async with connect(name) as docket:
@@ -38,7 +45,6 @@ def backlog(tally, name="jobs", limit=None, seconds=0, concurrency=100, when=lam
             async with Worker(docket, concurrency=concurrency, **polling) as worker:
                 await worker.run_until_finished()
 
-    asyncio.run(fill())
     return threading.Thread(target=asyncio.run, args=(work(),), daemon=True).start
 
 
@@ -87,5 +93,24 @@ def concurrency_limited():
     return result | {"open": drain("open", ConcurrencyLimit(max_concurrent=NEVER_REACHED))}
 
 
+def tenants(shape, count=1000):
+    """Its speed does not depend on the backlog, so it gets only the front of ours."""
+    tally = Tally(harness.tenant_backlog(shape)[: scaled(count)])
+    limit = ConcurrencyLimit("tenant", max_concurrent=2)
+
+    async def job(info, tenant, limit=limit):
+        tally.handler(info)
+
+    async def fill():
+        async with connect("jobs") as docket:
+            await docket.add_many(
+                docket.call(job)(info, tenant=json.loads(info)["tenant"]) for info in tally.expected
+            )
+
+    asyncio.run(fill())
+    return tally.rate(worker_for("jobs", job, harness.TENANT_SLOTS))
+
+
 if __name__ == "__main__":
-    main(globals())
+    by_tenant = {f"drain_{shape}": partial(tenants, shape) for shape in harness.TENANT_SHAPES}
+    main(globals() | by_tenant)

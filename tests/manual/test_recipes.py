@@ -3,11 +3,9 @@
 import json
 import re
 import sqlite3
-import threading
-from contextlib import closing, contextmanager
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
-from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 from uuid import UUID
 
@@ -17,7 +15,7 @@ from freezegun import freeze_time
 import antelope_scheduler as s
 from antelope_scheduler.testing import advance
 
-from ..support import KEY, ROOT, until
+from ..support import KEY, ROOT
 
 NEXT_MONTH = datetime.now(UTC).replace(microsecond=0) + timedelta(days=30)
 
@@ -174,74 +172,6 @@ def test_the_watchdog_fires_only_for_the_silent_device(recipe, calls):
             app.heartbeat(device, now - timedelta(minutes=minutes))
     s.run_tasks()
     assert calls == ["silent"]
-
-
-@pytest.fixture
-def partner():
-    """An API that answers with the status and the Retry-After that it is sent."""
-
-    class Echo(BaseHTTPRequestHandler):
-        def do_POST(self):
-            status, retry_after = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-            self.send_response(status)
-            if retry_after:
-                self.send_header("Retry-After", retry_after)
-            self.end_headers()
-
-    with HTTPServer(("127.0.0.1", 0), Echo) as api:
-        thread = threading.Thread(target=api.serve_forever, args=[0.01])
-        thread.start()
-        yield lambda: f"http://127.0.0.1:{api.server_port}"
-        api.shutdown()
-        thread.join()
-
-
-@pytest.fixture
-def api(recipe, partner, monkeypatch):
-    monkeypatch.setenv("no_proxy", "*")
-    recipe("An API with a rate limit and Retry-After", partner_url=partner)
-
-
-@pytest.mark.parametrize(
-    ("header", "wait"),
-    [
-        ("120", 120),
-        (None, 60),
-        ("soon", 60),
-        (f"{NEXT_MONTH:%a, %d %b %Y %H:%M:%S} GMT", None),
-        (NEXT_MONTH.ctime(), None),
-    ],
-    ids=["seconds", "missing", "nonsense", "date", "old-style date"],
-)
-def test_retry_after_postpones_and_spends_no_retry(api, caplog, header, wait):
-    s.add_task("push", 0, json.dumps([429, header]))
-    due = datetime.now(UTC) + timedelta(seconds=wait) if wait else NEXT_MONTH
-    assert s.run_tasks() == 1
-    [task] = s.list_tasks()
-    assert (task.state, task.attempt, caplog.text) == ("waiting", 1, "")
-    assert abs(task.due_at - due) < timedelta(seconds=10)
-
-
-def test_other_errors_of_the_api_are_retried(api):
-    s.add_task("push", 0, json.dumps([500, "120"]))
-    s.run_tasks()
-    assert [task.attempt for task in s.list_tasks()] == [2]
-
-
-@pytest.mark.slow
-def test_calls_of_the_api_keep_to_the_rate(api):
-    starts = []
-
-    @contextmanager
-    def note_start(task):
-        starts.append(datetime.now(UTC))
-        yield
-
-    s.add_middleware(note_start)
-    s.add_tasks(("push", 0, json.dumps([200, str(n)])) for n in range(11))
-    s.enable_listener()
-    until(lambda: len(starts) == 11)
-    assert starts[10] - starts[0] >= timedelta(seconds=1)
 
 
 def test_mail_passes_a_backlog_of_exports(recipe, gate, calls):

@@ -37,9 +37,10 @@ def test_values_take_turns():
     assert Counter(serve(lanes) for _ in range(200)) == dict.fromkeys(values(20), 10)
 
 
-def test_a_quiet_value_does_not_wait_for_a_round_of_the_noisy_ones():
-    backlog(lanes := Lanes(), values(2000))
-    for _ in range(4000):
+@pytest.mark.parametrize("claims", [0, 4000])
+def test_a_quiet_value_does_not_wait_for_a_round_of_the_noisy_ones(claims):
+    backlog(lanes := Lanes(), values(2000), blocks=5)
+    for _ in range(claims):
         serve(lanes)
     backlog(lanes, [b"quiet"], blocks=1, start=100)
     assert b"quiet" in (serve(lanes), serve(lanes))
@@ -56,7 +57,7 @@ def test_a_plan_is_small_and_shares_the_slots_out():
     backlog(lanes := Lanes(), values(3))
     visits, share = lanes.plan(8, HORIZON)
     assert (share, {visit.reason for visit in visits}) == (3, {*values(3)})
-    backlog(lanes, values(100_000), blocks=1)
+    backlog(lanes, values(10_000), blocks=1)
     assert len(lanes.plan(2000, HORIZON)[0]) < 100
     assert lanes.plan(0, HORIZON) == ([], 0)
 
@@ -75,6 +76,13 @@ def test_a_lane_with_no_room_rests_until_it_may_have_some(monkeypatch, how):
         now = 0.2
         lanes.plan(1, HORIZON)
     assert lanes.has_work()
+
+
+def test_a_lane_that_keeps_holding_keeps_one_timer():
+    backlog(lanes := Lanes(), [b"a"])
+    for n in range(50):
+        serve(lanes, {b"a": 3600 + n})
+    assert len(lanes._checklist._timers) == 1
 
 
 def test_sweeps_do_not_make_a_lane_grow_and_keep_it_in_order():

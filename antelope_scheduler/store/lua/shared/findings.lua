@@ -5,9 +5,7 @@ local findings = {}
 
 local function blocks_passed(found)
   for _, passed in ipairs(found.blocks) do
-    passed.block = positions.at(passed.rank)
-    passed.block.last_score = call('ZSCORE', keys.queue, passed.last_member)
-    passed.block.last_member = positions.short(passed.last_member)
+    passed.block = positions.block(passed.rank, call('ZSCORE', keys.queue, passed.last_member), passed.last_member)
   end
   return found.blocks
 end

@@ -6,20 +6,23 @@ local lanes = {}
 -- These bound the time for which the visits keep Redis busy.
 local MOST_READ, MOST_COST = 1200, 2 ^ 22
 
-local read, cost, is_taken = 0, 0, {}
-local reason_of = {} -- By member, as lanes share their blocks.
+local read, cost = 0, 0
+local reason_of = {} -- By member, as lanes share their blocks. One that is taken has ''.
+local last_length = 0 -- Of the kind that was seen last, which the next member likely has too.
 local any_put_back = exists(keys.put_back)
 
 -- The member's kind, if this worker runs it and it is in that lane.
 local function kind_in_lane(member, reason)
-  if is_taken[member] or (reason_of[member] or reason) ~= reason then return nil end
-  local kind = reasons.kinds[match(member, '^[^:]*:')] or reasons.kind_of(member)
-  if kind.by and not reason_of[member] then
+  local known = reason_of[member]
+  if known and known ~= reason then return nil end
+  local kind = reasons.kinds[sub(member, 1, last_length)] or reasons.kind_of(member)
+  last_length = kind.length
+  if kind.by and not known then
     local bytes
-    reason_of[member], bytes = values.reason_of(member, kind)
-    cost = cost + bytes
+    known, bytes = values.reason_of(member, kind)
+    reason_of[member], cost = known, cost + bytes
   end
-  return reason_of[member] == reason and kind
+  return known == reason and kind
 end
 
 -- The lane's members that were handed back to before this rank. Other workers may not know of them.
@@ -48,7 +51,7 @@ local function take_from(members, limit, found, admit)
         found.held_back[reason] = found.held_back[reason] or {}
         scan.widen(found.held_back[reason], member)
       else
-        is_taken[member], found.is_full = true, scan.take(found, member, kind)
+        reason_of[member], found.is_full = '', scan.take(found, member, kind)
       end
     end
   end
@@ -62,14 +65,12 @@ local function visit(block, limit, found, admit, seen_at)
   if any_put_back and take_from(put_back_before(start, limit.reason), limit, found, admit) then return block end
   local stop = positions.rank_after(block.last_member, block.last_score)
   if start >= stop then return nil end
-  -- Tasks may have been added in the middle of a block, so it can be long.
-  local members = call('ZRANGE', keys.queue, start, math.min(stop, start + 2 * scan.BLOCK) - 1)
+  -- Tasks may have been added in the middle of a block, so it can be long. So can its members.
+  local most = math.min(2 * scan.BLOCK, math.ceil(2 ^ 16 / (#block.last_member + 1)))
+  local members = call('ZRANGE', keys.queue, start, math.min(stop, start + most) - 1)
   read = read + #members
   local rank = start + (take_from(members, limit, found, admit) or #members + 1) - 1
-  if rank == stop then return nil end
-  local rest = positions.at(rank)
-  rest.last_score, rest.last_member = block.last_score, block.last_member
-  return rest
+  return rank < stop and positions.block(rank, block.last_score, block.last_member)
 end
 
 -- `scanned` is the result of this claim's scan, which took nothing. Returns a result like it, the

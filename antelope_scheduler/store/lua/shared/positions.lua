@@ -35,13 +35,21 @@ function positions.at(rank)
   return {score = score, ties_left = ties_left, member = positions.short(member)}
 end
 
+-- A `Block` of lanes.py, from this rank on.
+function positions.block(rank, last_score, last_member)
+  local block = positions.at(rank)
+  block.from_end, block.last_score, block.last_member = -block.ties_left, last_score, positions.short(last_member)
+  return block
+end
+
+-- Also for the start of a block.
 function positions.rank_of(position)
   local member, score = position.member, position.score
   local rank = member ~= '' and (rank_if_at(member, score) or rank_among_ties(member .. '\0', score))
     or call('ZCOUNT', keys.queue, '-inf', '(' .. score)
   if #member < LONGEST_MEMBER then return rank end
   -- Many members may begin like this one.
-  return math.max(rank, positions.rank_after('', score) - position.ties_left)
+  return math.max(rank, positions.rank_after('', score) - (position.ties_left or -position.from_end))
 end
 
 -- The rank just after a member, or with '' after all members of that score.

@@ -38,10 +38,10 @@ local function split(member)
   return colon and sub(member, from, colon - 1), from, retry or '-'
 end
 
--- If that limit has a `by`: its `reason`, the `field`, and the `reasons` of the values seen so far.
+-- If that limit has a `by`: its `reason`, the `field` and its `key` in JSON, and the `reasons` by value.
 function reasons.by(limit_reason)
   local field = limit_reason and limit_reason ~= '' and call('HGET', args.handlers_key, 'by:' .. limit_reason)
-  return field and {reason = limit_reason, field = field, reasons = {}}
+  return field and {reason = limit_reason, field = field, key = '"' .. field .. '":', reasons = {}}
 end
 
 -- What a handler's tasks wait for: a reason, or else the limit that they take from, if any. If that

@@ -4,15 +4,19 @@
 -- only its digest. Tasks that have no value share a digest of zeros.
 local values = {}
 
-local BRACE, BACKSLASH = string.byte('{\\', 1, 2)
+local byte, BRACE, BACKSLASH = string.byte, string.byte('{\\', 1, 2)
 -- Reading a byte takes about so many times longer than only passing over it.
 local QUICK_COST, DECODED_COST = 3, 16
 
--- Most infos have the field before any nested object, with a plain string or an integer in it.
-local function read_quickly(member, start, field)
-  local at, colon = find(member, '"' .. field .. '":', start, true)
-  if not at or string.byte(member, start) ~= BRACE or string.byte(member, at - 1) == BACKSLASH then return nil end
-  if (find(member, '{', start + 1, true) or at) < at then return nil end
+-- Most infos have the field before all nested objects or after them all, where it must be at the top
+-- level, and with a plain string or an integer in it. `key` is how the field begins.
+local function read_quickly(member, start, key)
+  local at, colon = find(member, key, start, true)
+  local nested_at = find(member, '{', start + 1, true)
+  while at and nested_at and at > nested_at and find(member, '}', colon, true) ~= #member do
+    at, colon = find(member, key, colon, true)
+  end
+  if not at or byte(member, start) ~= BRACE or byte(member, at - 1) == BACKSLASH then return nil end
   return match(member, '^ ?"([^"\\]*)"', colon + 1) or match(member, '^ ?(%-?%d+)[,}]', colon + 1)
 end
 
@@ -34,7 +38,7 @@ end
 -- Returns the reason of the member's allowance, and what reading it has cost, in bytes passed.
 function values.reason_of(member, kind)
   local by, start, cost = kind.by, kind.length + 1, QUICK_COST
-  local value = read_quickly(member, start, by.field)
+  local value = read_quickly(member, start, by.key)
   if not value then value, cost = decode(sub(member, start), by.field) or false, DECODED_COST end
   if not by.reasons[value] then
     by.reasons[value] = by.reason .. '\254' .. (value and sub(redis.sha1hex(value), 1, 16) or string.rep('0', 16))

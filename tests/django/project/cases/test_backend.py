@@ -13,7 +13,7 @@ from shop import tasks
 from shop.models import Note
 from shop.tasks import framework
 
-from antelope_scheduler import InvalidValue, UnknownHandler, run_tasks
+from antelope_scheduler import InvalidValue, Limit, UnknownHandler, run_tasks
 from antelope_scheduler.django import TaskBackend
 
 from . import until
@@ -236,6 +236,14 @@ def test_options_for_single_tasks(scheduler, calls, heard):
     assert "0.05 s timeout" in next(scheduler.list_tasks(state="failed")).error
 
 
+def test_a_limit_can_go_by_an_argument(scheduler, settings):
+    limit = Limit(rate=1, per=3600, by="user_id")
+    with_default_backend(settings, OPTIONS={"tasks": {"shop.tasks.mail": {"limit": limit}}})
+    mail = tasks.mail.using(queue_name="default")
+    mail.enqueue(1), mail.enqueue(user_id=1), mail.enqueue(2)
+    assert scheduler.run_tasks() == 2
+
+
 def test_changed_options_take_effect(scheduler, settings):
     with_default_backend(settings, OPTIONS={"RETRIES": 0})
     tasks.fail.enqueue()
@@ -250,6 +258,7 @@ def test_changed_options_take_effect(scheduler, settings):
         ({"retries": -1}, r"in TASKS\['default'\], retries"),
         ({"tasks": ["shop.tasks.fail"]}, "is a list"),
         ({"tasks": {"shop.tasks.fail": 8}}, "'shop.tasks.fail'] is a int"),
+        ({"limit": Limit(rate=1, by="tenant")}, "'tenant', which is none of its arguments"),
     ],
 )
 def test_bad_options_are_named(settings, options, message):
