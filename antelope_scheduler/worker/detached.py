@@ -29,7 +29,7 @@ def detached_task(
     batch = Batch("", lambda _: {})
     lease = Lease(batch.lease.id, members=[member], data=[data], names=[name])
     lease.scores = [now_ms() if due is None else due]
-    batch.fill(lease, {name: Wrapped.of(handler, handler.function, ())})
+    batch.fill(lease, {name: Wrapped.of(handler)})
     batch.allow_starts_until(math.inf)
     return next(batch.starts(batch.groups[0], Lifecycle(lambda: None)))
 

@@ -30,7 +30,7 @@ from .inbox import Inbox
 from .lifecycle import Lifecycle
 from .mode import Mode
 from .options import CheckedOptions
-from .running.attempt import Attempts
+from .running.attempt import Caller
 from .running.judge import Judge
 from .running.loop import Host, Loop
 from .running.slots import Slots
@@ -106,9 +106,8 @@ class Runtime:
         batches = Batches(leases, pace, [mode.note_outcomes, records.note_outcomes])
         upkeep = Upkeep(leases, batches, pace, options, recovers=mode.stays)
         judge = Judge(self.loop, lifecycle, partial(mode.clock_excess, store.clock))
-        attempts = Attempts(store, self.loop, judge)
         slots = Slots(
-            attempts,
+            Caller(self.loop, judge),
             self._threads,
             self.loop,
             lifecycle,
@@ -117,7 +116,7 @@ class Runtime:
             tell=self._inbox.tell,
         )
         observers = [*observers, *records.observers]
-        handlers = Handlers(self.store, registry, options, attempts, observers)
+        handlers = Handlers(self.store, store, registry, options, observers)
         claimer = Claimer(
             self.id,
             store,

@@ -3,13 +3,13 @@
 import asyncio
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
 
 from redis.exceptions import RedisClusterException, RedisError
 
@@ -17,7 +17,7 @@ from ..model import data as task_data
 from ..model import wire
 from ..model.clock import DueTime, monotonic, next_due_score, now_ms, score_datetime
 from ..model.errors import Abort, SchedulerError
-from ..model.handlers import Handler, Observer
+from ..model.handlers import Handler, Middleware, Observer
 from ..model.logs import Outage
 from ..model.outcomes import Outcome
 from ..schedules.record import Record
@@ -29,31 +29,35 @@ from ..store.plain.queue import needs_lua
 if TYPE_CHECKING:
     from .batch import Batch
 
-Call = Callable[[str], Any]
-
 
 @dataclass(frozen=True)
 class Wrapped(Handler):
     """A handler as one worker calls it."""
 
-    call: Call  # This is its function, inside the middleware.
+    middleware: Sequence[Middleware]
     observers: Sequence[Observer]
     is_timed: bool  # It has a timeout or an observer, so its attempts must read the clock.
     store: Store | None  # This is the worker's queue. An attempt that a test has made up has none.
 
     @classmethod
     def of(
-        cls, handler: Handler, call: Call, observers: Sequence[Observer], store: Store | None = None
+        cls,
+        handler: Handler,
+        middleware: Sequence[Middleware] = (),
+        observers: Sequence[Observer] = (),
+        store: Store | None = None,
     ) -> "Wrapped":
         given = {field.name: getattr(handler, field.name) for field in fields(handler)}
         is_timed = bool(handler.timeout or observers)
-        return cls(**given, call=call, observers=observers, is_timed=is_timed, store=store)
+        return cls(
+            **given, middleware=middleware, observers=observers, is_timed=is_timed, store=store
+        )
 
     def refusing(self, error: UnicodeDecodeError) -> "Wrapped":
         def refuse(_info: str) -> NoReturn:
             raise Abort("the task's info is not UTF-8") from error
 
-        return replace(self, call=refuse)
+        return replace(self, function=refuse, middleware=())
 
 
 class Cancelled(Enum):
@@ -198,6 +202,3 @@ def current_task() -> Task | Any:
     task, and neither demand a test for None inside a handler nor object to one elsewhere.
     """
     return CURRENT.get()
-
-
-this_task = cast(Callable[[], Task], CURRENT.get)  # This is for code that runs only in an attempt.

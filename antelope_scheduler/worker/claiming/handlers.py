@@ -6,7 +6,6 @@ from ...model.handlers import Observer, Registered, Registry
 from ...store import Store
 from ...store.lanes import NO_VALUE, Visit
 from ..options import CheckedOptions
-from ..running.attempt import Attempts
 from ..task import Wrapped
 
 
@@ -16,15 +15,15 @@ class Handlers:
     def __init__(
         self,
         store: Store,
+        own_store: Store,
         registry: Registry,
         options: CheckedOptions,
-        attempts: Attempts,
         observers: Sequence[Observer],
     ) -> None:
         self._store = store
+        self._own_store = own_store  # Its calls give up sooner.
         self._registry = registry
         self._options = options
-        self._attempts = attempts
         self._observers = observers
         self._registered = Registered()
         self._sync_only = False
@@ -39,7 +38,12 @@ class Handlers:
         self._registered, self._sync_only = registered, sync_only
         observers = (*registered.observers, *self._observers)
         self.by_name = {
-            name: self._attempts.wrap(handler, registered.middleware, observers)
+            name: Wrapped.of(
+                handler,
+                middleware=registered.middleware,
+                observers=observers,
+                store=self._own_store,
+            )
             for name, handler in self._options.chosen(registered).items()
             if not (sync_only and handler.is_async)
         }

@@ -1,44 +1,38 @@
-"""One attempt: calling the handler inside its middleware, on a thread or on the event loop."""
+"""One attempt: calling the handler inside its middleware, on a thread or on the event loop.
+
+Each way has a method that begins and ends the attempt, and one that goes through the middleware
+to the handler. They differ only in how they wait, and both end in `_concluded`.
+"""
 
 import asyncio
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Sequence
+from functools import partial
+from typing import Any
 
 from ...model import outcomes
 from ...model.clock import monotonic
-from ...model.handlers import Handler, Middleware, Observer
+from ...model.handlers import Middleware
 from ...model.logs import log
 from ...model.outcomes import DONE, INTERRUPTED, Outcome
-from ...store import Store
-from ..task import CURRENT, Task, Wrapped
-from .awaiting import await_fully, resolve
-from .layers import Layers
+from ..task import CURRENT, Cancelled, Task
+from . import bridge
+from .judge import Judge
 from .loop import Loop
 from .threads import jobs_ended
 
 
-class Attempts:
+class Caller:
     """Runs one worker's attempts. A slot calls each of them in a context of its own.
 
-    `judge` says what an exception leads to.
+    An exception is judged in the innermost layer that sees it, so that it is logged inside the
+    scopes of the middleware. That may be sync or async, whatever the handler is.
     """
 
-    def __init__(
-        self, store: Store, loop: Loop, judge: Callable[[Task, BaseException], Outcome]
-    ) -> None:
-        self._store = store
+    def __init__(self, loop: Loop, judge: Judge) -> None:
         self._loop = loop
         self._judge = judge
-        self._layers = Layers(loop, judge)
-
-    def wrap(
-        self, handler: Handler, middleware: Sequence[Middleware], observers: Sequence[Observer]
-    ) -> Wrapped:
-        call = self._layers.around(handler, middleware)
-        return Wrapped.of(handler, call, observers, self._store)
-
-    # These two differ only in how they wait for the handler.
 
     def on_thread(self, task: Task) -> None:
         CURRENT.set(task)
@@ -46,12 +40,11 @@ class Attempts:
         if handler.is_timed:
             _start_timing(task)
         try:
-            if (result := handler.call(task.task_info)) is not None:
-                resolve(self._loop, result)
+            self._call(task, handler.middleware)
             outcome = DONE
         except BaseException as error:
             outcome = self._judge(task, error)
-        if handler.is_timed or task._next_run or task._was_cut_short:
+        if handler.is_timed or task._next_run or task._was_cut_short or task._failure:
             outcome = _concluded(task, outcome)
         task._batch.end(task, outcome)
 
@@ -62,20 +55,93 @@ class Attempts:
             _start_timing(task)
         task._is_on_loop, task._coroutine = True, asyncio.current_task(loop)
         try:
-            if (result := await handler.call(task.task_info)) is not None:
-                await await_fully(result)
+            await self._call_async(task, handler.middleware)
             outcome = DONE
         except BaseException as error:  # Even SystemExit is caught, or it would stop the loop.
             outcome = self._judge(task, error)
         task._coroutine = None
-        await jobs_ended(task)
+        if handler.timeout or task._was_cut_short:
+            await jobs_ended(task)
         task._batch.end(task, _concluded(task, outcome))
+
+    def _call(self, task: Task, middleware: Sequence[Middleware]) -> None:
+        try:
+            if not middleware:
+                result = task._handler.function(task.task_info)
+                if result is not None and isinstance(result, Awaitable):
+                    bridge.run(self._loop, partial(_await_for_thread, task, result))
+                return
+            scope: Any = middleware[0](task)
+            if _is_async(scope):
+                bridge.inside(self._loop, scope, partial(self._call, task, middleware[1:]))
+            else:
+                with scope:
+                    self._call(task, middleware[1:])
+        except BaseException as error:
+            self._judge(task, error)
+            raise
+
+    async def _call_async(self, task: Task, middleware: Sequence[Middleware]) -> None:
+        try:
+            if not middleware:
+                result: Any = task._handler.function(task.task_info)
+                if task._handler.timeout:
+                    await _await_in_time(task, result)
+                elif (result := await result) is not None:
+                    await _await_fully(result)
+                return
+            scope: Any = middleware[0](task)
+            if _is_async(scope):
+                async with scope:
+                    await self._call_async(task, middleware[1:])
+            else:
+                with scope:
+                    await self._call_async(task, middleware[1:])
+        except BaseException as error:
+            self._judge(task, error)
+            raise
+
+
+def _is_async(scope: object) -> bool:
+    return not hasattr(scope, "__enter__") and hasattr(scope, "__aenter__")
 
 
 def _start_timing(task: Task) -> None:
     task._began = monotonic()
     if timeout := task._handler.timeout:
         task._deadline, task._thread = task._began + timeout, threading.get_ident()
+
+
+async def _await_for_thread(task: Task, result: object) -> None:
+    task._coroutine = asyncio.current_task()
+    try:
+        await _await_in_time(task, result)
+    finally:
+        task._coroutine = None
+        await jobs_ended(task)
+
+
+async def _await_in_time(task: Task, result: object) -> None:
+    seconds = task._deadline - monotonic() if task._handler.timeout else None
+    cause = None  # It stays so if the handler swallows the cancellation.
+    try:
+        async with asyncio.timeout(seconds) as limit:
+            await _await_fully(result)
+    except TimeoutError as error:
+        if not limit.expired():
+            raise
+        cause = error.__cause__
+    if limit.expired():
+        task._deadline = min(task._deadline, monotonic())  # The loop's timer may fire early.
+        task._batch.cancel(task, Cancelled.TIMED_OUT)
+        raise TimeoutError(
+            f"handler {task.handler_name!r} ran past its {task._handler.timeout:g} s timeout"
+        ) from cause
+
+
+async def _await_fully(result: object) -> None:
+    while result is not None and isinstance(result, Awaitable):
+        result = await result
 
 
 def _concluded(task: Task, outcome: Outcome) -> Outcome:
@@ -86,6 +152,8 @@ def _concluded(task: Task, outcome: Outcome) -> Outcome:
         outcome = outcomes.repeated(*task._next_run)
     if task._handler.is_timed:
         _observe(task, outcome)
+    if task._failure:  # Its frames refer to the task, and such a cycle would keep the batch's data.
+        task._failure = None
     return outcome
 
 

@@ -14,7 +14,7 @@ from ...model.logs import log
 from ..batch import Batch, Group
 from ..lifecycle import Lifecycle
 from ..task import Task
-from .attempt import Attempts
+from .attempt import Caller
 from .free_slots import FreeSlots
 from .loop import Loop
 
@@ -29,7 +29,7 @@ class LoopSlots:
 
     def __init__(
         self,
-        attempts: Attempts,
+        caller: Caller,
         loop: Loop,
         lifecycle: Lifecycle,
         free_slots: FreeSlots,
@@ -37,7 +37,7 @@ class LoopSlots:
         start_threads: Callable[[], int],
         tell: Callable[[Batch | None], None],
     ) -> None:
-        self._attempts = attempts
+        self._caller = caller
         self._loop = loop
         self._lifecycle = lifecycle
         self._free_slots = free_slots
@@ -136,7 +136,7 @@ class LoopSlots:
         batch, began = group.batch, monotonic()
         task = next(starts, None)
         if task:
-            await self._attempts.on_loop(task, loop)
+            await self._caller.on_loop(task, loop)
             self._ended += 1
             batch.seconds_on_loop += monotonic() - began
         has_more = task is not None and bool(group.untried)

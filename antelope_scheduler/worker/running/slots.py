@@ -7,7 +7,7 @@ from functools import partial
 from ...model.clock import monotonic
 from ..batch import Batch, Group
 from ..lifecycle import Lifecycle
-from .attempt import Attempts
+from .attempt import Caller
 from .free_slots import FreeSlots
 from .loop import Loop
 from .loop_slots import LoopSlots
@@ -21,7 +21,7 @@ class Slots:
 
     def __init__(
         self,
-        attempts: Attempts,
+        caller: Caller,
         threads: Pool,
         loop: Loop,
         lifecycle: Lifecycle,
@@ -29,7 +29,7 @@ class Slots:
         contexts: tuple[Context, Context],
         tell: Callable[[Batch | None], None],
     ) -> None:
-        self._attempts = attempts
+        self._caller = caller
         self._threads = threads
         self._loop = loop
         self._lifecycle = lifecycle
@@ -38,7 +38,7 @@ class Slots:
         self._free_slots = FreeSlots(count, lifecycle)
         self._owes_fill = False  # Only the dispatcher uses this.
         self.on_loop = LoopSlots(
-            attempts, loop, lifecycle, self._free_slots, loop_context, self._start_threads, tell
+            caller, loop, lifecycle, self._free_slots, loop_context, self._start_threads, tell
         )
 
     def offer(self, batch: Batch) -> None:
@@ -77,7 +77,7 @@ class Slots:
         lifecycle, fresh_context, attempt = (
             self._lifecycle,
             self._context.copy,
-            self._attempts.on_thread,
+            self._caller.on_thread,
         )
         group: Group | None = first
         while group and not group.is_async:
