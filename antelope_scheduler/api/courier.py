@@ -199,7 +199,8 @@ class Courier:
     def _work_through(self, calls: deque[Call]) -> None:
         while calls:
             work = calls[0].work
-            begun = [calls.popleft()] if callable(work) else [*_leading_changes(calls)]
+            is_alone = callable(work) or len(calls) == 1
+            begun = [calls.popleft()] if is_alone else [*_leading_changes(calls)]
             try:
                 if callable(work):
                     work(begun[0])
