@@ -16,9 +16,8 @@ from django.utils.module_loading import module_has_submodule
 from ..api.scheduler import default_scheduler
 from ..model.logs import log
 from ..store.connection.settings import Settings
-from .caches import reused_caches
 from .checks import check_project
-from .connections import fresh_connections
+from .connections import fresh_connections, share_redis_caches
 from .isolation import isolate_tests
 from .options import SETTING, read_setting
 
@@ -36,7 +35,7 @@ class SchedulerConfig(AppConfig):
         _set_up_once()
         names = read_setting().modules
         modules = _find_tasks() if names is None else [import_module(name) for name in names]
-        if _has_tasks_framework():
+        if django.VERSION >= (6, 0) or find_spec("django_tasks"):
             from .backend import declare_tasks_of
 
             declare_tasks_of(modules)
@@ -47,7 +46,7 @@ def _set_up_once() -> None:
     """Django calls `ready` again whenever a test changes INSTALLED_APPS."""
     default_scheduler.configure(**read_setting().arguments)
     default_scheduler.add_middleware(fresh_connections)
-    default_scheduler.add_middleware(reused_caches)
+    share_redis_caches()
     setting_changed.connect(_follow_setting)
     checks.register(check_project)
 
@@ -62,10 +61,8 @@ def _follow_setting(setting: str, **_: Any) -> None:
 
 
 def _find_tasks() -> list[ModuleType]:
-    with_tasks = (
-        app for app in apps.get_app_configs() if module_has_submodule(app.module, "tasks")
-    )
-    return [module for app in with_tasks if (module := _import_tasks(app.name, app.path))]
+    found = [app for app in apps.get_app_configs() if module_has_submodule(app.module, "tasks")]
+    return [module for app in found if (module := _import_tasks(app.name, app.path))]
 
 
 @cache
@@ -78,15 +75,6 @@ def _import_tasks(app_name: str, folder: str) -> ModuleType | None:
         missing = (error.name or app_name).partition(".")[0]
         if not is_installed or missing == app_name.partition(".")[0]:
             raise
-        log.warning(
-            "Skipped %s.tasks, as there is no module %r; to import only your own modules, "
-            "list them in %s['modules']",
-            app_name,
-            error.name,
-            SETTING,
-        )
+        hint = f"to import only your own modules, list them in {SETTING}['modules']"
+        log.warning("Skipped %s.tasks, as there is no module %r; %s", app_name, error.name, hint)
         return None
-
-
-def _has_tasks_framework() -> bool:
-    return django.VERSION >= (6, 0) or find_spec("django_tasks") is not None

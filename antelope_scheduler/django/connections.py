@@ -1,15 +1,17 @@
-"""Doing for database connections around each attempt what Django does around each request."""
+"""Doing for connections around each attempt what Django does around each request."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from typing import Any
 
 from asgiref.sync import SyncToAsync, ThreadSensitiveContext
+from django.core.cache import caches
+from django.core.cache.backends.redis import RedisCache
 from django.db import connections
 
 from ..model.logs import log
 from ..worker.running.threads import JOB_SCOPES, note_job
-from ..worker.task import Task
+from ..worker.task import Task, current_task
 
 
 @contextmanager
@@ -84,3 +86,21 @@ def _on_a_thread_of_its_own() -> Iterator[None]:
                 # This comes after any query that a cancellation has left running.
                 note_job(thread.submit(connections.close_all))
             thread.shutdown(wait=False)
+
+
+def share_redis_caches() -> None:
+    """Django makes a cache object for each context, so each attempt would get a new pool.
+
+    A `RedisCache` is safe on any thread, so all attempts can use the first one that was made.
+    """
+    create, shared = caches.create_connection, dict[str, Any]()
+
+    def create_or_share(alias: str) -> Any:
+        backend = create(alias)
+        if not (isinstance(backend, RedisCache) and current_task()):
+            return backend
+        if "pool_class" not in backend._options:  # The usual pool fails a call when it is full.
+            backend._options = backend._options | {"max_connections": 2**31}
+        return shared.setdefault(repr(caches.settings[alias]), backend)
+
+    caches.create_connection = create_or_share

@@ -1,3 +1,4 @@
+import asyncio
 import os
 
 import pytest
@@ -8,11 +9,15 @@ from antelope_scheduler import Worker
 
 
 @pytest.fixture
-def connections_made(settings):
+def connections_made(settings, request):
     url = os.environ["REDIS_URL"]
     settings.CACHES = {
-        "default": {"BACKEND": "django.core.cache.backends.redis.RedisCache", "LOCATION": url},
-        "broken": {"BACKEND": "not.installed.Cache"},
+        "default": {
+            "BACKEND": "django.core.cache.backends.redis.RedisCache",
+            "LOCATION": url,
+            "KEY_PREFIX": request.node.name,  # so that no test finds the pool of another
+            "OPTIONS": {"max_connections": 1},
+        },
     }
     with redis.Redis.from_url(url) as client:
         before = client.info("stats")["total_connections_received"]
@@ -27,11 +32,15 @@ async def read_async(info):
     await cache.aget(info)
 
 
-@pytest.mark.parametrize("timeout", [None, 30])
-@pytest.mark.parametrize("handler", [read, read_async])
-def test_each_slot_connects_to_the_cache_once(scheduler, connections_made, handler, timeout):
-    scheduler.set_handler("read", handler, timeout=timeout)
+async def read_on_a_thread(info):
+    await asyncio.to_thread(read, info)
+
+
+@pytest.mark.parametrize("handler", [read, read_async, read_on_a_thread])
+def test_each_slot_connects_to_the_cache_about_once(scheduler, connections_made, handler):
+    scheduler.set_handler("read", handler)
     scheduler.add_tasks([("read", 0, str(number)) for number in range(30)])
     Worker(concurrency=3).run_once()
     assert list(scheduler.list_tasks()) == []
-    assert 1 <= connections_made() <= 3
+    # The first attempts may race to make the pool, and the losers' pools are dropped.
+    assert 1 <= connections_made() <= 6

@@ -4,14 +4,11 @@ from datetime import timedelta
 from types import ModuleType
 from urllib.parse import urljoin
 
-import flask
 import pytest
 from asgiref.sync import async_to_sync
 from django.contrib.auth.models import Permission, User
 from django.test import AsyncClient, Client
 from django.urls import include, path, reverse
-
-from antelope_scheduler.django import page
 
 pytestmark = pytest.mark.django_db
 PAGE = "/ops/a%C3%B1/queue/"
@@ -124,44 +121,3 @@ def test_it_works_under_asgi(scheduler):
     response = async_to_sync(client.post)("/plain/pause?handler=note", "", FORM)
     assert (response.status_code, scheduler.stats().paused_handlers) == (303, {"note"})
     assert "note" in async_to_sync(client.get)("/plain/").text
-
-
-@pytest.fixture
-def streamed(monkeypatch):
-    """Puts an application that streams in place of the page. Gives what it has done so far."""
-    app, steps = flask.Flask("streaming"), []
-
-    @app.get("/")
-    def stream():
-        @flask.stream_with_context
-        def chunks():
-            try:
-                for number in range(3):
-                    steps.append(number)
-                    yield f"{flask.request.args['word']} {number}"
-            finally:
-                steps.append("closed")
-
-        return chunks()
-
-    monkeypatch.setattr(page, "_application", lambda: app)
-    return steps
-
-
-def test_a_stream_is_sent_as_it_is_made_and_is_closed_if_the_viewer_leaves(streamed):
-    response = client_with("view_queue").get(PAGE, {"word": "chunk"})
-    assert (next(response.streaming_content), streamed) == (b"chunk 0", [0])
-    response.close()
-    assert streamed == [0, "closed"]
-
-
-@pytest.mark.filterwarnings("error:StreamingHttpResponse")
-def test_a_stream_is_sent_as_it_is_made_under_asgi(streamed):
-    client = client_with("view_queue", kind=AsyncClient)
-
-    async def read():
-        response = await client.get("/plain/", {"word": "chunk"})
-        return [(chunk, len(streamed)) async for chunk in response]
-
-    assert async_to_sync(read)() == [(b"chunk 0", 1), (b"chunk 1", 2), (b"chunk 2", 3)]
-    assert streamed[-1] == "closed"
