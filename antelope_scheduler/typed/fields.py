@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from inspect import Parameter
 from typing import Any, NotRequired
@@ -14,12 +15,13 @@ from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes on
 from ..model.errors import InvalidType, InvalidValue
 from . import marks
 from .problems import not_kept, not_valid
-from .values import has_factory_field, same_fields
+from .values import same_fields
 
 Values = dict[str, Any]
 
 _AS_STORED = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 _BYTES, _UNSET = marks.BYTES.encode(), marks.UNSET.encode()
+_NO_FACTORY = (None, list, dict, set)  # These always give the same.
 
 
 class Fields:
@@ -41,7 +43,8 @@ class Fields:
         self._field_names = names.union(*map(_field_names, parts))
         # Trying such arguments out would slow the usual add by a tenth, and could find nothing.
         self._is_plain = all(each.annotation in (str, int, bool) for each in parameters.values())
-        self._has_factories = any("default_factory" in part for part in parts)
+        # What a factory has made must be stored, as it might make something else in the worker.
+        self._has_factory = any(part.get("default_factory") not in _NO_FACTORY for part in parts)
 
     def write(self, given: Values) -> Values:
         """Check the arguments, and that a worker will get them back as they are."""
@@ -67,15 +70,11 @@ class Fields:
 
     def _kept(self, values: Values, read: Callable[[Values], Values]) -> Values | None:
         """Fields from which these values come back, if possible without their unset fields."""
-        for with_unset in (False, True):
-            try:
-                if self._has_factories and not with_unset and has_factory_field(values):
-                    continue
+        for with_unset in (True,) if self._has_factory else (False, True):
+            with suppress(Exception):  # The application's serializers may raise anything.
                 fields = self.to_fields(values, with_unset)
                 if self._same(values, read(fields)):
                     return fields
-            except Exception:  # The application's serializers may raise anything.
-                continue
         return None
 
     def to_fields(self, values: Values, with_unset: bool = False) -> Values:

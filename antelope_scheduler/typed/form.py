@@ -33,14 +33,7 @@ class Form:
         in_key = key_parameters(key, parameters)
         self._key_types = {name: plain_type(each.annotation) for name, each in in_key.items()}
         self._text_keys = [name for name, kind in self._key_types.items() if kind is str]
-        self._defaults = {
-            name: each.default
-            for name, each in parameters.items()
-            if each.default is not each.empty
-        }
-        self._key_defaults = {
-            name: self._defaults[name] for name in in_key if name in self._defaults
-        }
+        self._defaults, self._key_defaults = _defaults(parameters), _defaults(in_key)
         self._key = Fields(in_key, is_key=True)
         self._rest = Fields({name: each for name, each in parameters.items() if name not in in_key})
         self.key_names = list(in_key)
@@ -121,16 +114,12 @@ class Form:
         """The other arguments."""
         return self._rest.read(data or {})
 
-    def as_stored(self, data: Values, stored: Data | None) -> Values:
+    def as_stored(self, data: Values, stored: Data) -> Values:
         """The stored spelling of these arguments, if they are the same. Sets have several."""
         with suppress(InvalidValue):
             mine, theirs = (self._defaults | self.read_data(each) for each in (data, stored))
             if same_fields(mine, theirs):
-                return {
-                    name: value
-                    for name, value in (stored or {}).items()
-                    if name in self.taken_names
-                }
+                return {name: stored[name] for name in stored if name in self.taken_names}
         return data
 
     def unknown_fields(self, fields: Data | None) -> Values:
@@ -149,6 +138,10 @@ class Form:
         fields = {**(data or {}), **in_info}
         arguments = self._rest.store(self._rest.read(fields))
         return self.info(self._read_key(fields)), self.unknown_fields(fields) | arguments
+
+
+def _defaults(parameters: dict[str, Parameter]) -> Values:
+    return {name: it.default for name, it in parameters.items() if it.default is not it.empty}
 
 
 def is_tick(info: str) -> bool:

@@ -126,7 +126,7 @@ class TypedCalls(Generic[Arguments]):
         task = current_task()
         is_own = task and (task.handler_name, task.task_info) == (self.name, info)
         if is_own and is_queue_of(task, self._scheduler):
-            data = self._data | self._form.as_stored(data, task.data)
+            data = self._data | self._form.as_stored(data, task.data or {})
         return info, data
 
     def _write(self, due_time: DueTime, args: Sequence[Any], kwargs: Values) -> tuple[str, Values]:

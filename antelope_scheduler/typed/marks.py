@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Mapping
 from typing import Any
 
-from .values import models_in, unset_fields
+from .values import models_in
 
 BYTES = "@bytes"
 UNSET = "@unset"
@@ -34,7 +34,10 @@ def unmark_bytes(stored: Any) -> Any:
 
 
 def note_unset(fields: dict[str, Any], name: str, value: Any) -> None:
-    unset = {path: names for path, model in models_in(value) if (names := unset_fields(model))}
+    unset = {}
+    for path, model in models_in(value):
+        if names := model.__pydantic_fields__.keys() - model.model_fields_set:
+            unset[path] = sorted(names)
     if unset:
         fields[name + UNSET] = {"of": _checksum(fields[name]), "fields": unset}
 

@@ -87,16 +87,3 @@ def models_in(value: Any, path: str = "") -> Iterator[tuple[str, BaseModel]]:
     for step, part in parts:
         if type(part) not in _SCALARS:
             yield from models_in(part, f"{path}/{step}")
-
-
-def unset_fields(model: BaseModel) -> list[str]:
-    return [name for name in model.__pydantic_fields__ if name not in model.model_fields_set]
-
-
-def has_factory_field(arguments: dict[str, Any]) -> bool:
-    """Whether a factory has filled in a field, which it might fill differently in the worker."""
-    return any(
-        model.__pydantic_fields__[name].default_factory not in (None, list, dict, set)
-        for _, model in models_in(arguments)
-        for name in unset_fields(model)
-    )
