@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from ..model import data, wire
+from ..model import data, error_text, wire
 from ..model.wire import MAX_INFO_BYTES
 from ..schedules.backup import check_schedule
 from ..store.queue import Failure, Saved
@@ -36,7 +36,14 @@ def write(item: Item) -> Iterator[str]:
     if failure := item.failure:
         # A failure has no "member", or release 0.1 would import it as a task to run.
         error = f', "attempts": {failure.attempts}, "error": {json.dumps(failure.error)}'
+        if (facts := _facts(failure.error)) != _facts(str(failure.error)):
+            error += f', "raised": {json.dumps(facts)}'  # The traceback alone would mislead.
         yield _line("failed", item.task, failure.at, error + details)
+
+
+def _facts(error: str) -> tuple[int, str | None, str | None]:
+    raised = error_text.parse(error)
+    return raised.start, raised.type, raised.place
 
 
 def _line(key: str, member: bytes, score: float, details: str) -> str:
@@ -79,11 +86,14 @@ def read(line: str) -> Item | None:
     task_data = None if fields.get("data") is None else data.encode(fields["data"])
     if "member" in fields or "member_base64" in fields:
         return Saved(wire.first_attempt(member), ((score, member),), None, task_data)
-    if not isinstance(error_text := fields.get("error"), str):
+    if not isinstance(traceback := fields.get("error"), str):
         raise ValueError('it has no "error" that is a string; write "" for none')
     if (attempts := _number(fields, "attempts")) < 0 or not attempts.is_integer():
         raise ValueError(f'its "attempts" {attempts:g} is not a whole number of 0 or more')
-    return Saved(member, (), Failure(score, member, int(attempts), error_text), task_data)
+    match fields.get("raised"):
+        case [int(start), str() | None as kind, str() | None as place]:
+            traceback = error_text.ErrorText.of(traceback[:start], traceback[start:], kind, place)
+    return Saved(member, (), Failure(score, member, int(attempts), traceback), task_data)
 
 
 def _number(fields: dict[str, Any], key: str) -> float:

@@ -41,6 +41,10 @@ def _progress(steps: Iterable[Step], label: str, total: int | None) -> Iterator[
         yield from progress.track(steps, total, description=label)
 
 
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
 @contextmanager
 def _replacing(name: str) -> Iterator[TextIO]:
     """A file that takes the name only when complete, so a failed export spares the last one."""
@@ -51,8 +55,8 @@ def _replacing(name: str) -> Iterator[TextIO]:
     in_place = Path(name).exists() and not path.is_file()  # a device or a pipe
     partial = Path(name) if in_place else path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        with partial.open("w", encoding="ascii") as file:
-            if path.is_file():  # it may be private
+        with open(partial, "w", encoding="ascii", opener=_open_privately) as file:
+            if path.is_file():  # The file that it replaces has the mode that its owner chose.
                 shutil.copymode(path, partial)
             yield file
         if not in_place:

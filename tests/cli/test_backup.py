@@ -42,6 +42,31 @@ def test_export_and_import_are_exact(cli, db, tmp_path):
     cli("remove", "mail", "x")
 
 
+def test_a_new_backup_is_private_and_one_that_is_replaced_keeps_its_mode(cli, db, tmp_path):
+    db.zadd(KEY, {"mail:x": 1})
+    cli("export", str(file := tmp_path / "backup"))
+    assert file.stat().st_mode & 0o777 == 0o600
+    file.chmod(0o640)
+    cli("export", str(file))
+    assert file.stat().st_mode & 0o777 == 0o640
+
+
+def test_a_backup_keeps_an_errors_type_and_place(cli, leased, db):
+    def handler(info):
+        inner = 'Traceback (most recent call last):\n  File "x.py", line 1, in f\nKeyError: 1'
+        chain = "During handling of the above exception, another exception occurred:"
+        raise RuntimeError(f"render failed:\n{inner}\n\n{chain}\n\n{inner}")
+
+    leased.set_handler("mail", handler, retries=0)
+    leased.add_task("mail", 0, "x")
+    leased.run_tasks()
+    [before], backup = leased.group_failures(), cli("export").stdout
+    db.flushall()
+    cli("import", input=backup)
+    [after] = leased.group_failures()
+    assert (after.error_type, after.raised_at) == ("RuntimeError", before.raised_at)
+
+
 GOOD = '{"member": "mail:é", "score": 5}'
 
 
