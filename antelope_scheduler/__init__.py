@@ -4,7 +4,8 @@ The functions here are the methods of one `Scheduler`, `default_scheduler`.
 """
 
 from . import aio
-from .admin.actions import ActionRecord, acting_as
+from .admin.actions import acting_as
+from .admin.audit import ActionRecord
 from .admin.forgetting import Forgotten
 from .admin.groups import FailureGroup
 from .admin.inspection import Stats, WorkerRecord

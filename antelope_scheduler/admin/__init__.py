@@ -21,7 +21,7 @@ from ..schedules.views import View, views
 from ..store.admin.node import NodeListeners as NodeListeners
 from ..store.plain.queue import needs_lua
 from ..store.queue import Saved as Saved
-from . import backup, changes, failed, inspection, overview, removal, search
+from . import audit, backup, changes, failed, inspection, overview, removal, search
 from .backup_lines import Item
 from .filter import Filter, stored_task
 from .forgetting import Forgetting, Forgotten
@@ -128,6 +128,13 @@ class Admin:
         self._scheduler._before_removal()
         forgetting = Forgetting(self._store, wanted, self._note, dry_run=dry_run)
         return forgetting.run(self._scheduler._schedules.remove)
+
+    def action(self, action_id: str) -> audit.ActionRecord | None:
+        return audit.action(self._store, action_id)
+
+    def changed(self, action_id: str) -> Iterator[audit.ChangedTask]:
+        """The tasks that an action changed. There are none if its list is gone, or was too long."""
+        return audit.changed(self._store, action_id)
 
     def overview(self) -> overview.Overview:
         return overview.gather(self._store)

@@ -1,51 +1,52 @@
-"""Recording who changed tasks, and reading that back."""
+"""Recording who changed tasks and schedules. audit.py reads it back."""
 
 import json
 import os
 import socket
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
-from datetime import datetime
+from typing import Any, Self
 
 import redis
 
 from ..model import wire
-from ..model.clock import now_ms, score_datetime, to_datetime
-from ..store import Store
-from ..store.admin.actions import Action
+from ..model.clock import now_ms
+from ..model.wire import Entry
+from ..store import Store, history
+from ..store.admin.actions import Action, encode_listed
 from ..store.queue import Change, Changed
 from .filter import Filter
-from .where import AnyOf
 
-_KEPT = 1000  # bytes of a task, and characters of a filter or a name
-_ACTOR: ContextVar[str | None] = ContextVar("actor", default=None)
+_KEPT = 1000  # characters of a filter or a name
+_ACTOR: ContextVar[str] = ContextVar("actor")
+_RECORDED: ContextVar[list[str] | None] = ContextVar("recorded", default=None)
 
 
-@dataclass(frozen=True, slots=True)
-class ActionRecord:
-    """An action on one task has its `task_info`. A bulk action has its `filter`, in words."""
-
-    action: str  # "removed", "moved", "retried", "purged" or "forgot"
-    by: str
-    at: datetime
-    count: int
-    handler_name: str | None = None
-    task_info: str | None = None
-    filter: str | None = None
-    due_at: datetime | None = None  # where a move put it
+def acting_as(name: str) -> AbstractContextManager[None]:
+    """Record the actions within under this name, if the queue has a history."""
+    wire.encode("name", name)
+    return acting_for(name or this_process())
 
 
 @contextmanager
-def acting_as(name: str) -> Iterator[None]:
-    """Record the actions within under this name, if the queue has a history."""
-    wire.encode("name", name)
-    token = _ACTOR.set(name)
+def acting_for(by: str | None) -> Iterator[None]:
+    """For what `actor` has returned. With None, the actions within are not recorded."""
+    token = _ACTOR.set(by or "")
     try:
         yield
     finally:
         _ACTOR.reset(token)
+
+
+@contextmanager
+def recording() -> Iterator[list[str]]:
+    """Gives a list that gathers the ids of the actions within."""
+    token = _RECORDED.set(ids := list[str]())
+    try:
+        yield ids
+    finally:
+        _RECORDED.reset(token)
 
 
 def this_process() -> str:
@@ -54,106 +55,115 @@ def this_process() -> str:
 
 def actor(history: int) -> str | None:
     """Who is acting, given the `history` setting. None if that is not to be recorded."""
-    name = _ACTOR.get() or (this_process() if history else None)
-    return name and name[:_KEPT]
+    return _ACTOR.get(this_process() if history else "")[:_KEPT] or None
 
 
 def record_one(store: Store, action: str, task: bytes, due: float | None = None) -> None:
     if by := actor(store.settings.history):
-        _record(store, [_of_one_task(action, by, task, due)])
+        _record(store, [_about(_new(action, by, 1), task, due=due)])
 
 
-def record_removals(store: Store, change: Change, changed: Changed | Exception) -> None:
-    """For calls of `remove_task`, several of which may have become one change."""
-    if not change.by or isinstance(changed, Exception):
-        return
-    places = {at for at, result in enumerate(changed.results) if result is not None}
-    places.update(claimed.position for claimed in changed.claimed)
-    places.update(changed.failed)
-    if tasks := [change.tasks[at][1] for at in sorted(places)]:
-        _record(store, [_of_one_task("removed", change.by, task) for task in tasks])
+def record_changes(store: Store, made: Iterable[tuple[Change, Changed]]) -> None:
+    """For removals and moves of single tasks, several of which may have become one change."""
+    entries = []
+    for change, changed in made:
+        if not change.by or change.step not in ("remove", "move"):
+            continue
+        others = {*changed.failed, *(claimed.position for claimed in changed.claimed)}
+        for at, ((due, task), was_due) in enumerate(
+            zip(change.tasks, changed.results, strict=True)
+        ):
+            if change.step == "move" and was_due is not None:
+                entries.append(_about(_new("moved", change.by, 1), task, due=due))
+            elif change.step == "remove" and (was_due is not None or at in others):
+                entries.append(_about(_new("removed", change.by, 1), task, was_due=_score(was_due)))
+    _record(store, entries)
 
 
-def record_many(store: Store, action: str, count: int, wanted: Filter | None) -> None:
-    """With no filter, no text is kept."""
-    by = actor(store.settings.history)
-    if not (count and by):
-        return
-    entry = Action(now_ms(), action, by, count)
-    if wanted and wanted.name is not None and wanted.info is not None:
-        entry = _of_one_task(action, by, wanted.name + b":" + wanted.info)
-    elif wanted:
+def record_other(
+    store: Store,
+    action: str,
+    handler_name: str | None = None,
+    schedule: str | None = None,
+    tick: Entry | None = None,
+    count: int = 0,
+) -> None:
+    """For a pause, for a change to a schedule, and for `forget`."""
+    if by := actor(store.settings.history):
+        entry = _new(action, by, count)._replace(conditions={"handler_name": handler_name})
+        if schedule is not None:
+            words = f"schedule {json.dumps(schedule, ensure_ascii=False)}"
+            entry = entry._replace(schedule=schedule[:_KEPT], words=words[:_KEPT])
+        _record(store, [_about(entry, tick[1], due=tick[0]) if tick else entry])
+
+
+class BulkRecord:
+    """A context manager that records one bulk action, even if an error cuts that short."""
+
+    def __init__(self, store: Store, action: str, wanted: Filter) -> None:
+        by = actor(store.settings.history)
+        self._store = store
+        self._wanted = wanted
+        self._entry = _new(action, by or "", 0)
+        self._most = store.actions.most() if by else 0
+        self._listed: list[bytes] = []
+        self._first: tuple[bytes, bytes, bytes] | None = None
+        self.count = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def add(self, count: int, tasks: Iterable[tuple[bytes, bytes, bytes]]) -> None:
+        """Each task comes with the score that it had and the one that it got, if any."""
+        self.count += count
+        if not self._most or len(self._listed) > self._most:  # Such a list is not kept.
+            return
+        action_id, listed = self._entry.id.encode(), self._listed
+        for each in tasks:
+            self._first = self._first or each
+            listed.append(encode_listed(action_id, len(listed), *each))
+
+    def __exit__(self, *_: object) -> None:
+        if not self._first:
+            return
+        entry, wanted = self._entry._replace(tasks=self.count), self._wanted
+        if wanted.name is not None and wanted.info is not None:
+            task, was_due, due = self._first
+            _record(self._store, [_about(entry, task, was_due=_score(was_due), due=_score(due))])
+            return
         conditions = {name: wanted.given.get(name) for name in ("handler_name", "match", "info")}
         conditions["where"] = wanted.fields and wanted.fields.values
-        kept = conditions if len(json.dumps(conditions)) <= _KEPT else None
-        entry = entry._replace(words=wanted.in_words()[:_KEPT], conditions=kept)
-    _record(store, [entry])
+        if len(json.dumps(conditions)) > _KEPT:
+            conditions = {"handler_name": conditions["handler_name"]}
+        entry = entry._replace(words=wanted.in_words()[:_KEPT], conditions=conditions)
+        _record(self._store, [entry], self._listed if len(self._listed) <= self._most else None)
 
 
-def _of_one_task(action: str, by: str, task: bytes, due: float | None = None) -> Action:
-    digest = wire.digest(task).decode() if len(task) > _KEPT else ""
-    return Action(now_ms(), action, by, 1, task[:_KEPT], digest, due)
+def _new(action: str, by: str, count: int) -> Action:
+    return Action(now_ms(), os.urandom(6).hex(), action, by, count)
 
 
-def _record(store: Store, entries: list[Action]) -> None:
+def _about(entry: Action, task: bytes, **times: Any) -> Action:
+    kept, digest = history.cut(task)
+    return entry._replace(tasks=1, task=kept, digest=digest, **times)
+
+
+def _score(word: bytes | None) -> float | None:
+    return float(word) if word else None
+
+
+def _record(store: Store, entries: list[Action], listed: list[bytes] | None = None) -> None:
     try:
-        store.actions.record(entries)
+        if not (entries and (most := store.actions.most())):
+            return
+        if listed and len(listed) <= most:
+            entries = [
+                entries[0]._replace(list_score=store.actions.store_list(listed, now_ms(), most))
+            ]
+        store.actions.record(entries, most)
     except redis.RedisError as error:
         # The change itself has been made, and its caller must not think otherwise.
         store.queue.notices.warn("actions", "An action is missing from the history: %s", error)
-
-
-def concerns(action: Action, wanted: Filter) -> bool:
-    """A bulk action names no tasks. It concerns those that its filter fits, and its own words."""
-    if action.task:
-        return wanted(uncut(action.task, action.digest, wanted))
-    conditions = dict(action.conditions or {})
-    handlers = {wanted.given.get("handler_name"), conditions.get("handler_name")} - {None}
-    if len(handlers) > 1:
-        return False
-    where = conditions.pop("where", None) or {}
-    if wanted.name is not None and wanted.info is not None:
-        choices = {key: AnyOf(tuple(values)) for key, values in where.items()}
-        task = wanted.name + b":" + wanted.info
-        return bool(conditions) and Filter(**conditions, where=choices or None)(task)
-    if wanted.info is not None and conditions.get("info") != wanted.given["info"]:
-        return False
-    if wanted.match and not wanted.match.search((action.words or "").encode(errors="replace")):
-        return False
-    if wanted.fields:
-        asked = wanted.fields.values.items()
-        return all(any(value in where.get(key, ()) for value in values) for key, values in asked)
-    return True
-
-
-def texts_of(action: Action) -> list[str]:
-    """What a bulk action has kept of its filter."""
-    conditions = action.conditions or {}
-    texts = action.words, conditions.get("match"), conditions.get("info")
-    return [text for text in texts if text]
-
-
-def uncut(task: bytes, digest: str, wanted: Filter) -> bytes:
-    """The whole of a task of which only the start was kept, if it is the one that is asked for."""
-    if not digest or wanted.info is None:
-        return task
-    asked = task.partition(b":")[0] + b":" + wanted.info
-    return asked if wire.digest(asked).decode() == digest else task
-
-
-def kept_text(info: bytes, digest: str) -> str:
-    return info.decode(errors="ignore") + "..." if digest else wire.to_text(info)
-
-
-def describe(action: Action) -> ActionRecord:
-    name, _, info = action.task.partition(b":")
-    return ActionRecord(
-        action.action,
-        action.by,
-        to_datetime(action.at),
-        action.tasks,
-        wire.to_text(name) if action.task else (action.conditions or {}).get("handler_name"),
-        kept_text(info, action.digest) if action.task else None,
-        action.words,
-        None if action.due is None else score_datetime(action.due),
-    )
+        return
+    if (ids := _RECORDED.get()) is not None:
+        ids += (entry.id for entry in entries)

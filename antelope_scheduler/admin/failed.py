@@ -33,31 +33,33 @@ def _newest(store: Store) -> float:
 def retry(store: Store, wanted: Filter, over: float = 0) -> int:
     """Queue them again, spread evenly over so many seconds. Returns how many."""
     total, pinned = preview(store, wanted, retrying=True) if over else (1, wanted)
-    start, gap, count = now_ms(), over * 1000 / max(1, total), 0
-    for chunk in _chunks(store, pinned):
-        retried = _not_alive(store, chunk) if over else chunk  # The others would leave gaps.
-        if retried:
-            due_times = [start + (count + place) * gap for place in range(len(retried))]
-            count += store.queue.take_failed(retried, due_times)
-    if count:
+    with actions.BulkRecord(store, "retried", wanted) as record:
+        start, gap = now_ms(), over * 1000 / max(1, total)
+        for chunk in _chunks(store, pinned):
+            retried = _not_alive(store, chunk) if over else chunk  # The others would leave gaps.
+            due = {each: start + place * gap for place, each in enumerate(retried, record.count)}
+            taken = store.queue.take_failed(retried, [*due.values()]) if retried else []
+            record.add(len(taken), ((each[1], b"", b"%.3f" % due[each]) for each in taken))
+    if record.count:
         store.queue.wake()
-    actions.record_many(store, "retried", count, wanted)
-    return count
+    return record.count
 
 
 def retry_one(store: Store, failure: Entry) -> bool:
     """Queue one task again, unless it has failed anew since it was read."""
-    if not store.queue.take_failed([failure], now_ms()):
+    if not store.queue.take_failed([failure], now := now_ms()):
         return False
     store.queue.wake()
-    actions.record_one(store, "retried", failure[1])
+    actions.record_one(store, "retried", failure[1], now)
     return True
 
 
 def purge(store: Store, wanted: Filter) -> int:
-    count = sum(store.queue.take_failed(chunk, None) for chunk in _chunks(store, wanted))
-    actions.record_many(store, "purged", count, wanted)
-    return count
+    with actions.BulkRecord(store, "purged", wanted) as record:
+        for chunk in _chunks(store, wanted):
+            taken = store.queue.take_failed(chunk, None)
+            record.add(len(taken), ((task, b"", b"") for _, task in taken))
+    return record.count
 
 
 def _chunks(store: Store, wanted: Filter) -> Iterator[list[Entry]]:

@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Sequence
 from datetime import datetime
 from typing import Any, Literal, TypedDict, get_args
@@ -10,6 +9,7 @@ from typing import Any, Literal, TypedDict, get_args
 from ..model import clock, error_text, wire
 from ..model.clock import DueTime
 from ..model.errors import InvalidValue
+from .match import Match
 from .where import AnyOf, Fields
 from .where import Where as Where
 from .where import parse_where as parse_where
@@ -18,8 +18,6 @@ State = Literal["waiting", "running", "failed", "done"]
 AttemptState = Literal[State, "retry", "postponed", "removed", "handed_back"]
 STATES: tuple[str, ...] = get_args(State)
 ATTEMPT_STATES: tuple[str, ...] = get_args(AttemptState)
-
-_BACKSLASH = ord("\\")
 
 
 class Conditions(TypedDict, total=False):
@@ -54,7 +52,7 @@ class Filter:
     ) -> None:
         self.name = _encoded("handler_name", handler_name)
         self.info = _encoded("info", info)
-        self.match = _spellings(match or "") if _encoded("match", match) else None
+        self.match = Match(match or "") if _encoded("match", match) else None
         self.fields = None if where is None else Fields(where)
         self.state = _state(state)
         self._error = (error or "").casefold() if _encoded("error", error) else None
@@ -95,6 +93,12 @@ class Filter:
         cut_off = min(self.failed_before, clock.ms_from_now(-seconds))
         return self.narrowed(failed_before=clock.to_datetime(cut_off))
 
+    def for_erasure(self) -> "Filter":
+        """This filter as `forget` reads it: with whole words, and ids as numbers or as texts."""
+        wanted = self.narrowed(where=self.fields and self.fields.with_both_kinds_of_id())
+        wanted.match = self.match and Match(self.given["match"], whole_words=True)
+        return wanted
+
     def check_for_removal(self) -> None:
         """Refuse a filter that would destroy everything, or could remove nothing."""
         for name in ("match", "error"):
@@ -127,7 +131,7 @@ class Filter:
         if self.name not in (None, name) or self.info not in (None, info):
             return False
         texts = (info, data) if data else (info,)
-        if self.match and not any(map(self.match.search, texts)):
+        if self.match and not any(map(self.match.is_in, texts)):
             return False
         return self.fields is None or self.fields.are_in(*texts)
 
@@ -143,16 +147,8 @@ class Filter:
 
     def sift(self, texts: Sequence[bytes]) -> list[bytes]:
         """Quickly leave out most of the texts in which `match` or `where` would find nothing."""
-        pattern = self.match or (self.fields and self.fields.clue)
-        if not pattern:
-            return list(texts)
-        # Most pages of a search have no match, and one look at all their text is the quickest.
-        page = b"".join(texts)
-        if self.fields and not self.match and _BACKSLASH in page:
-            escape = self.fields.escape
-            if escape.search(page):
-                return [text for text in texts if pattern.search(text) or escape.search(text)]
-        return [*filter(pattern.search, texts)] if pattern.search(page) else []
+        condition = self.match or self.fields
+        return condition.sift(texts) if condition else list(texts)
 
     def in_words(self) -> str:
         """Such as `handler "mail", where userId=7`."""
@@ -179,14 +175,6 @@ def stored_task(handler_name: str, task_info: str) -> bytes:
     if not isinstance(task_info, str):
         return wire.member(name, task_info)  # This raises the error.
     return name + b":" + _as_stored("task_info", task_info)
-
-
-def _spellings(match: str) -> re.Pattern[bytes]:
-    """The text as it is, and as `json.dumps` writes it, which escapes all but ASCII."""
-    escaped = "".join(c if c.isascii() else json.dumps(c)[1:-1] for c in match)
-    return re.compile(
-        b"|".join(re.escape(_as_stored("match", text)) for text in sorted({match, escaped}))
-    )
 
 
 def _state(state: str | None) -> str | None:

@@ -4,23 +4,27 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from ..model import wire
+from ..model import error_text, wire
 from ..model.errors import InvalidValue
 from ..model.js_json import stringify
 from ..model.wire import Entry
 from ..schedules.record import Record
 from ..store import Store, history
 from ..store.admin import actions as stored_actions
+from ..store.admin.actions import Action
 from ..store.admin.erasure import Erasure
+from ..store.admin.walk import noted_task
 from ..store.paging import chunked
 from ..store.queue import CHUNK
 from ..store.schedules import Stored
-from . import actions, search
+from . import actions, audit, search
 from .filter import Filter
-from .mentions import Mentions
+from .match import unescaped
 from .places import Count
 from .removal import Note, Removal
 
+_GONE = "[forgotten]"
+_SHORTEST_PART = 4  # bytes. A shorter start of the text is too common to be anybody's.
 _NAMES = 500  # schedules in one read
 _LONG_ERROR = 200  # characters. In the history, an error of this length has been cut.
 
@@ -51,27 +55,35 @@ class Forgetting:
             raise InvalidValue("forget needs match or where, such as where={'userId': 7}")
         wanted.check_for_removal()
         self._store = store
-        self._wanted = wanted
+        self._wanted = wanted = wanted.for_erasure()
         self._note = note
         self._dry_run = dry_run
-        self._mentions = Mentions(wanted)
+        self._mentions = _Mentions(wanted)
         self._erasure = Erasure(store.link, store.keys)
         self._digests: set[bytes] = set()  # of the tasks that matched
+        self._schedule_names: set[str] = set()  # of the saved schedules that matched
 
     def run(self, remove_schedule: Callable[[str], bool]) -> Forgotten:
         # Schedules go first, or they would queue new ticks. The history goes last, as an attempt
         # can enter it until its task has been cancelled.
-        schedules, left = self._schedules(remove_schedule)
+        with actions.acting_for(None):
+            schedules, left = self._schedules(remove_schedule)
         tasks = self._tasks()
         censor = self._mentions.censor
         errors = self._erasure.censor_errors(censor, self._digests, dry_run=self._dry_run)
-        entries = self._entries(self._store.keys.history, self._is_their_attempt)
-        entries += self._entries(self._store.keys.actions, self._is_their_action)
+        keys = self._store.keys
+        # These name tasks that may be gone: a killed export leaves notes, and Node crash counts.
+        self._entries(keys.moved, lambda note: self._is_their_member(noted_task(note)))
+        for key in (keys.suspects, keys.put_back):
+            self._entries(key, lambda entry: self._is_their_member(entry[1]))
+        entries = len(self._entries(keys.history, self._is_their_attempt)) + self._actions()
         result = Forgotten(
             tasks.waiting, tasks.running, tasks.failed, entries, errors, schedules, tuple(left)
         )
-        if not self._dry_run:
-            actions.record_many(self._store, "forgot", result.total, None)
+        if result.total and not self._dry_run:
+            by = actions.actor(self._store.settings.history)
+            with actions.acting_for(_GONE if by and self._is_their_name(by) else by):
+                actions.record_other(self._store, "forgot", count=result.total)
         return result
 
     def _schedules(self, remove: Callable[[str], bool]) -> tuple[int, list[str]]:
@@ -86,6 +98,7 @@ class Forgetting:
             if record.code and self._has(name, record.code.get("payload")):
                 left.append(wire.to_text(name))
             if record.saved and self._has(name, record.saved.get("payload")):
+                self._schedule_names.add(wire.to_text(name))
                 removed += self._dry_run or remove(wire.to_text(name))
             elif not self._dry_run:
                 self._forget_last_tick(name, stored)
@@ -123,7 +136,7 @@ class Forgetting:
             for place in search.places(store, wanted, "tasks"):
                 counts.append(sum(self._remember(page.entries) for page in place.scan()))
             return Count(*counts)
-        removal = Removal(store, wanted, self._note, reach="forget")
+        removal = Removal(store, wanted, self._note, None, reach="forget")
         removal.run(self._remember)
         for page in self._erasure.data():
             left_behind = [(0.0, task) for task, data in page.items() if wanted(task, data)]
@@ -136,12 +149,55 @@ class Forgetting:
         self._digests.update(wire.digest(wire.first_attempt(member)) for _, member in members)
         return len(members)
 
-    def _entries(self, key: bytes, is_theirs: Callable[[Entry], bool]) -> int:
-        count = 0
+    def _entries(self, key: bytes, is_theirs: Callable[[Entry], bool]) -> list[bytes]:
+        """Delete their entries from a sorted set. Returns the first line of each."""
+        headers = []
         for page in self._store.reader.pages(key):
             theirs = [entry[1] for entry in page.entries if is_theirs(entry)]
-            count += len(theirs) if self._dry_run else self._erasure.delete_entries(key, theirs)
+            headers += [entry.partition(b"\n")[0] for entry in theirs]
+            if not self._dry_run:
+                self._erasure.delete_entries(key, theirs)
+        return headers
+
+    def _actions(self) -> int:
+        """Returns how many have gone, or have lost a task, a filter or a name."""
+        keys = self._store.keys
+        listed = self._entries(keys.changed, self._is_their_listing)
+        shortened = {stored_actions.decode_listed(header).action_id for header in listed}
+        count = 0
+        for page in self._store.reader.pages(keys.actions):
+            for entry in page.entries:
+                action = stored_actions.decode(*entry)
+                rest = self._without_them(action)
+                count += rest != action or action.id in shortened
+                if rest is None and not self._dry_run:
+                    self._erasure.delete_entries(keys.actions, [entry[1]])
+                elif rest and rest != action and not self._dry_run:
+                    self._erasure.replace_entry(keys.actions, entry, stored_actions.encode(rest))
         return count
+
+    def _without_them(self, action: Action) -> Action | None:
+        """What other people's tasks have in their history stays there."""
+        if action.schedule in self._schedule_names:
+            return None
+        if action.task and self._is_their_task(action.task, action.digest):
+            return None
+        if self._is_their_filter(action):
+            score = action.list_score
+            if not (score and any(self._store.actions.listed(score, score))):
+                return None
+            action = action._replace(words=_GONE, conditions=None)
+        return action._replace(by=_GONE) if self._is_their_name(action.by) else action
+
+    def _is_their_filter(self, action: Action) -> bool:
+        own, wanted = action.conditions or {}, self._wanted
+        texts = (action.words, own.get("match"), own.get("info"), action.schedule)
+        encoded = [text.encode(errors="replace") for text in texts if text]
+        is_named = any(wanted(b":" + text) or self._mentions.are_in(text) for text in encoded)
+        return is_named or audit.says(action, wanted)
+
+    def _is_their_name(self, name: str) -> bool:
+        return self._mentions.are_in(name.encode(errors="replace"))
 
     def _is_their_attempt(self, entry: Entry) -> bool:
         attempt = history.decode(entry[1])
@@ -150,22 +206,67 @@ class Forgetting:
             return True
         if len(attempt.error) >= _LONG_ERROR:
             return self._mentions.may_be_in_the_start(error)
-        return self._mentions.are_in(error)
+        return bool(error) and self._mentions.are_in(error)
 
-    def _is_their_action(self, entry: Entry) -> bool:
-        action = stored_actions.decode(*entry)
-        if action.task:
-            return self._is_their_task(action.task, action.digest)
-        texts = (text.encode(errors="replace") for text in actions.texts_of(action))
-        return actions.concerns(action, self._wanted) or any(map(self._is_in_a_filter, texts))
+    def _is_their_listing(self, entry: Entry) -> bool:
+        listed = stored_actions.decode_listed(entry[1])
+        return self._is_their_task(listed.task, listed.digest)
 
-    def _is_in_a_filter(self, text: bytes) -> bool:
-        return self._wanted(b":" + text) or self._mentions.are_in(text)
+    def _is_their_member(self, member: bytes) -> bool:
+        return self._is_their_task(wire.first_attempt(member), "")
 
     def _is_their_task(self, task: bytes, digest: str) -> bool:
-        """With a `digest`, only the start of the task was kept."""
+        """With a `digest`, the task is as `history.cut` has left it."""
         if (digest.encode() or wire.digest(task)) in self._digests:
             return True
-        if digest:
-            return self._mentions.may_be_in_the_start(task.partition(b":")[2])
-        return self._wanted(task)
+        if not digest:
+            return self._wanted(task)
+        start, fields = history.parts(task)
+        info = start.partition(b":")[2]
+        return self._wanted(start, fields) or self._mentions.may_be_in_the_start(info)
+
+
+class _Mentions:
+    """Finds what is to be forgotten in texts that are no whole JSON: errors, and cut infos."""
+
+    def __init__(self, wanted: Filter) -> None:
+        self._match = wanted.match
+        self._keys, fields = wanted.fields.written() if wanted.fields else ([], [])
+        self._patterns = [*fields, *([wanted.match.pattern] if wanted.match else [])]
+        self._fields = fields
+
+    def _found(self, text: bytes) -> list[bool]:
+        """Whether each condition is in the text."""
+        found = [bool(each.search(text) or each.search(unescaped(text))) for each in self._fields]
+        return [*found, self._match.is_in(text)] if self._match else found
+
+    def are_in(self, text: bytes) -> bool:
+        return all(self._found(text))
+
+    def may_be_in_the_start(self, start: bytes) -> bool:
+        """For a text whose end was cut off. What is missing may have been in that end."""
+        match, found = self._match.literal if self._match else b"", self._found(start)
+        parts = tuple(match[:size] for size in range(_SHORTEST_PART, len(match)))
+        if not (any(found) or start.endswith(parts) or unescaped(start).endswith(parts)):
+            return False
+        # If one of the fields is there with another value, it is about somebody else.
+        pairs = zip(self._keys, found, strict=False)
+        return all(is_found or not key.search(start) for key, is_found in pairs)
+
+    def censor(self, error: bytes) -> bytes:
+        """Of each line that has such a mention, only the exception's type is kept."""
+        if not self.are_in(error):
+            return error
+        lines = error.split(b"\n")
+        error = b"\n".join(
+            self._emptied(line) if any(self._found(line)) else line for line in lines
+        )
+        for pattern in self._patterns if any(self._found(error)) else ():  # It spans lines.
+            error = pattern.sub(_GONE.encode(), error)
+        return error
+
+    def _emptied(self, line: bytes) -> bytes:
+        kind = (error_text.type_in(wire.to_text(line)) or "").encode()
+        if kind and line.startswith(kind + b":") and not any(self._found(kind)):
+            return b"%b: %b" % (kind, _GONE.encode())
+        return line[: len(line) - len(line.lstrip())] + _GONE.encode()

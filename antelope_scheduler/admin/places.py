@@ -14,13 +14,9 @@ from ..model.records import TaskRecord
 from ..model.wire import PARKING, Entry
 from ..schedules.views import View, views
 from ..store import Store
-from ..store.admin import actions as stored_actions
 from ..store.failures import Kind
-from ..store.history import Attempt, decode
 from ..store.paging import Page, chunked
 from ..store.queue import Failure
-from . import actions
-from .actions import ActionRecord
 from .filter import Filter
 
 _NAMES = 200  # schedules in one read
@@ -45,7 +41,7 @@ class Place(ABC):
     def __init__(self, store: Store, wanted: Filter, newest_first: bool = False) -> None:
         self.store = store
         self.wanted = wanted
-        self._newest_first = newest_first  # Only the histories can be read that way.
+        self.newest_first = newest_first  # Only the histories can be read that way.
 
     def scan(self, after: Entry | None = None) -> Iterator[Page]:
         """The entries that the filter selects."""
@@ -175,51 +171,6 @@ class Failed(_Tasks):
         return map(failure_record, self.store.failures.described(entries), data)
 
 
-class _History(Place):
-    def _read(self, key: bytes, after: Entry | None) -> Iterator[Page]:
-        reader = self.store.reader
-        return (
-            reader.pages_backwards(key, after) if self._newest_first else reader.pages(key, after)
-        )
-
-
-class PastAttempts(_History):
-    def read(self, after: Entry | None) -> Iterator[Page]:
-        return self._read(self.store.keys.history, after)
-
-    def choose(self, entries: list[Entry]) -> list[Entry]:
-        if not self.wanted.given:
-            return entries
-        if self.wanted.info is None:  # The text might be in the part of an info that was cut.
-            likely = set(self.wanted.sift([entry for _, entry in entries]))
-            entries = [entry for entry in entries if entry[1] in likely]
-        return [entry for entry in entries if self._fits(decode(entry[1]))]
-
-    def _fits(self, attempt: Attempt) -> bool:
-        wanted = self.wanted
-        return (
-            wanted.state in (None, attempt.outcome)
-            and wanted(actions.uncut(attempt.task, attempt.digest, wanted))
-            and wanted.fits_error(attempt.error or None)
-        )
-
-    def describe(self, entries: list[Entry]) -> list[TaskRecord]:
-        return [_attempt_record(decode(entry)) for _, entry in entries]
-
-
-class PastActions(_History):
-    def read(self, after: Entry | None) -> Iterator[Page]:
-        return self._read(self.store.keys.actions, after)
-
-    def choose(self, entries: list[Entry]) -> list[Entry]:
-        if self.wanted.state or self.wanted.reads_error:
-            return []
-        return [e for e in entries if actions.concerns(stored_actions.decode(*e), self.wanted)]
-
-    def describe(self, entries: list[Entry]) -> list[ActionRecord]:
-        return [actions.describe(stored_actions.decode(*entry)) for entry in entries]
-
-
 class KnownSchedules(Place):
     """`match` looks in the name and the payload, and `where` in the payload."""
 
@@ -275,20 +226,3 @@ def failure_record(failure: Failure, data: dict[str, Any] | None) -> TaskRecord:
     name, _, info = wire.to_text(failure.task).partition(":")
     attempts, at = failure.attempts or None, score_datetime(failure.at)
     return TaskRecord(name, info, "failed", attempts, None, failure.error or None, at, data=data)
-
-
-def _attempt_record(attempt: Attempt) -> TaskRecord:
-    name, _, info = attempt.task.partition(b":")
-    due = attempt.due
-    return TaskRecord(
-        wire.to_text(name),
-        actions.kept_text(info, attempt.digest),
-        attempt.outcome,
-        attempt.attempt,
-        None if due is None else score_datetime(due),
-        error=attempt.error or None,
-        worker=attempt.worker,
-        started_at=score_datetime(attempt.started_at),
-        duration=attempt.duration,
-        lateness=max(0, attempt.started_at - due) / 1000 if due and due > 0 else None,
-    )

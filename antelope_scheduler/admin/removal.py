@@ -1,6 +1,6 @@
 """Removing all the tasks that a filter selects, while workers move them about."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from ..model import wire
 from ..model.wire import Entry
@@ -21,9 +21,8 @@ _OF_MEMBERS = {"state", "due_after", "due_before", "group", "failed_before"}
 
 
 def remove(store: Store, wanted: Filter, note: Note) -> Count:
-    removed = Removal(store, wanted, note).run()
-    actions.record_many(store, "removed", removed.total, wanted)
-    return removed
+    with actions.BulkRecord(store, "removed", wanted) as record:
+        return Removal(store, wanted, note, record).run()
 
 
 def removing(tasks: list[wire.Entry], reach: str) -> Change:
@@ -36,11 +35,19 @@ def removing(tasks: list[wire.Entry], reach: str) -> Change:
 class Removal:
     """One removal. `reach` is how whole tasks are removed; remove.lua lists the values."""
 
-    def __init__(self, store: Store, wanted: Filter, note: Note, reach: str = "everywhere") -> None:
+    def __init__(
+        self,
+        store: Store,
+        wanted: Filter,
+        note: Note,
+        record: actions.BulkRecord | None,
+        reach: str = "everywhere",
+    ) -> None:
         wanted.check_for_removal()
         self._store = store
         self._wanted = wanted
         self._note = note
+        self._record = record
         self._reach = reach
         self._takes_whole_tasks = not wanted.given.keys() & _OF_MEMBERS
         self._places = {kind.state: kind(store, wanted) for kind in (Waiting, Running, Failed)}
@@ -70,35 +77,54 @@ class Removal:
         return self.removed
 
     def _remove(self, state: str, members: list[Entry]) -> None:
-        tasks = [*dict.fromkeys(wire.first_attempt(member) for _, member in members)]
-        if self._takes_whole_tasks:
-            self.remove_tasks(tasks, self._reach)
+        scores = {wire.first_attempt(member): score for score, member in members}
+        if state == "running":
+            self.remove_tasks(
+                [*scores], self._reach if self._takes_whole_tasks else "attempt", scores
+            )
+        elif self._takes_whole_tasks:
+            self.remove_tasks([*scores], self._reach)
             # That finds high retries through an index, which a writer without Lua may have missed.
-            high = [entry for entry in members if wire.split(entry[1])[0] > wire.NODE_RETRIES]
-            if high:
-                self.removed.waiting += self._store.queue.remove_members(high)
-        elif state == "running":
-            self.remove_tasks(tasks, "attempt")
+            retries = (entry for entry in members if entry[1].startswith(b"RETRY-"))
+            if high := [entry for entry in retries if wire.split(entry[1])[0] > wire.NODE_RETRIES]:
+                self._remove_members(high)
         elif state == "waiting":
-            self.removed.waiting += self._store.queue.remove_members(members)
+            self._remove_members(members)
         else:
-            self.removed.failed += self._store.queue.take_failed(members, None)
+            taken = self._store.queue.take_failed(members, None)
+            self._tally(Count(failed=len(taken)), ((task, b"") for _, task in taken))
 
-    def remove_tasks(self, tasks: list[bytes], reach: str) -> None:
+    def _remove_members(self, members: list[Entry]) -> None:
+        gone = self._store.queue.remove_members(members)
+        self._tally(Count(len(gone)), ((wire.first_attempt(m), b"%r" % score) for score, m in gone))
+
+    def remove_tasks(
+        self, tasks: list[bytes], reach: str, claimed_scores: dict[bytes, float] | None = None
+    ) -> None:
         change = removing([(0, task) for task in tasks], reach)
         [changed] = self._store.apply([change])
         if isinstance(changed, Exception):
             raise changed
-        was_waiting = [result is not None for result in changed.results]
         will_not_start = self._note(change, changed)
         assert not isinstance(will_not_start, Exception)
-        self.removed.waiting += sum(was_waiting)
-        self.removed.failed += len(changed.failed)
+        was_due = {at: score for at, score in enumerate(changed.results) if score is not None}
+        count = Count(len(was_due), 0, len(changed.failed))
         for at, ticket, _ in changed.claimed:
             if ticket in self._tickets:
                 continue
             self._tickets.add(ticket)
-            if will_not_start[at] and not was_waiting[at] and self._takes_whole_tasks:
-                self.removed.waiting += 1
+            if will_not_start[at] and at not in was_due and self._takes_whole_tasks:
+                count.waiting += 1
             else:
-                self.removed.running += 1
+                count.running += 1
+            was_due.setdefault(at, b"%r" % claimed_scores[tasks[at]] if claimed_scores else b"")
+        was_due = dict.fromkeys(changed.failed, b"") | was_due
+        self._tally(count, ((tasks[at], score) for at, score in was_due.items()))
+
+    def _tally(self, count: Count, tasks: Iterable[tuple[bytes, bytes]]) -> None:
+        """Each task comes with the score that it had, if any."""
+        self.removed.waiting += count.waiting
+        self.removed.running += count.running
+        self.removed.failed += count.failed
+        if self._record:
+            self._record.add(count.total, ((task, was_due, b"") for task, was_due in tasks))

@@ -11,13 +11,12 @@ from ..model.clock import monotonic
 from ..model.errors import InvalidValue
 from ..model.wire import Entry
 from ..store import Store
+from .audit import PastActions, PastAttempts
 from .filter import STATES, Filter, unknown_state
 from .places import (
     Count,
     Failed,
     KnownSchedules,
-    PastActions,
-    PastAttempts,
     Place,
     Running,
     Waiting,

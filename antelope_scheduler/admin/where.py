@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime
@@ -12,7 +12,7 @@ from uuid import UUID
 
 from ..model import wire
 from ..model.errors import InvalidType, InvalidValue
-from ..model.js_json import stringify
+from ..model.js_json import stringify, top_levels
 
 Where = Mapping[str, Any]
 
@@ -55,11 +55,24 @@ class Fields:
         """Whether each field is at the top of one of these JSON texts, or of a tick's payload."""
         if not any(self.clue.search(text) or self.escape.search(text) for text in texts):
             return False
-        objects = [each for text in texts for each in _objects(text)]
+        objects = [each for text in texts for each in top_levels(text)]
         return all(
             any(key in each and _same(each[key], value) for each in objects for value in values)
             for key, values in self.values.items()
         )
+
+    def sift(self, texts: Sequence[bytes]) -> list[bytes]:
+        page = b"".join(texts)  # Most pages have no match, and one look at all is the quickest.
+        if b"\\" in page and self.escape.search(page):
+            return [text for text in texts if self.clue.search(text) or self.escape.search(text)]
+        return [*filter(self.clue.search, texts)] if self.clue.search(page) else []
+
+    def with_both_kinds_of_id(self) -> Where:
+        """These fields, such that 4711 and "4711" are the same."""
+        return {
+            key: AnyOf((*values, *(twin for value in values for twin in _twins(value))))
+            for key, values in self.values.items()
+        }
 
     def written(self) -> tuple[list[re.Pattern[bytes]], list[re.Pattern[bytes]]]:
         """Each key, and each whole field, as JSON or Python writes it within some other text."""
@@ -125,17 +138,10 @@ def _as_json(value: Any) -> Any:
     return value if type(value) is int else json.loads(stringify(value))
 
 
-def _objects(text: bytes) -> list[dict[str, Any]]:
-    try:
-        fields = json.loads(text.decode())
-    except (ValueError, RecursionError):
-        return []
-    if not isinstance(fields, dict):
-        return []
-    is_tick = "scheduleName" in fields and "scheduledAt" in fields
-    if is_tick and isinstance(fields.get("payload"), dict):
-        return [fields, fields["payload"]]
-    return [fields]
+def _twins(value: Any) -> list[Any]:
+    if isinstance(value, str):
+        return [int(value)] if re.fullmatch(r"0|-?[1-9][0-9]{0,99}", value) else []
+    return [str(value)] if type(value) is int else []
 
 
 def _same(one: Any, other: Any) -> bool:

@@ -22,12 +22,7 @@ def answers(
     changed = [(change, outcome) for change, outcome in made if isinstance(outcome, Changed)]
     # This process's workers hear first, before any more round trips.
     took_effect = iter([note(*each) for each in changed])
-    for change, each in changed:
-        if change.step == "remove":
-            actions.record_removals(store, change, each)
-        elif change.by and each.results[0] is not None:
-            with actions.acting_as(change.by):
-                actions.record_one(store, "moved", change.tasks[0][1], change.tasks[0][0])
+    actions.record_changes(store, changed)
     records, all_answers = _records(store, made), list[Any]()
     for change, outcome in made:
         if isinstance(outcome, Exception):

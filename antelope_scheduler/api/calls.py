@@ -253,9 +253,15 @@ class Calls(IncidentCalls):
     def pause(self, handler_name: str | None = None) -> None:
         """Stop every worker from claiming this handler's tasks, or any, until `resume`."""
         refuse_in_transaction("pause")
-        self._store.queue.pause(None if handler_name is None else wire.encode_name(handler_name))
+        if self._store.queue.pause(
+            None if handler_name is None else wire.encode_name(handler_name)
+        ):
+            actions.record_other(self._store, "paused", handler_name)
 
     def resume(self, handler_name: str | None = None) -> None:
         """End the pause that was made with the same argument."""
         refuse_in_transaction("resume")
-        self._store.queue.resume(None if handler_name is None else wire.encode_name(handler_name))
+        if self._store.queue.resume(
+            None if handler_name is None else wire.encode_name(handler_name)
+        ):
+            actions.record_other(self._store, "resumed", handler_name)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Unpack
 
 from ..admin import Admin, inspection, ticks
-from ..admin.actions import ActionRecord
+from ..admin.audit import ActionRecord
 from ..admin.filter import AttemptState, Conditions, Filter, State, score_of
 from ..admin.groups import FailureGroup
 from ..admin.inspection import Stats, WorkerRecord

@@ -8,7 +8,7 @@ from functools import partial
 import click
 
 from ..admin import Admin
-from ..admin.actions import ActionRecord
+from ..admin.audit import ActionRecord
 from ..admin.filter import ATTEMPT_STATES, Filter
 from ..model.clock import EPOCH
 from . import text

@@ -8,7 +8,7 @@ from textwrap import indent
 
 import click
 
-from ..admin.actions import ActionRecord
+from ..admin.audit import ActionRecord, ChangedTask
 from ..model.error_text import one_line
 from ..model.records import TaskRecord
 from . import text
@@ -51,11 +51,23 @@ def _task(record: TaskRecord, widest: int, whole: bool) -> str:
 
 def _action(record: ActionRecord, widest: int) -> str:
     what = record.task_info
-    if what is None:
+    if what is None and not record.count:  # It is a pause, or a change to a schedule.
+        what = record.filter or ("the handler" if record.handler_name else "the queue")
+    elif what is None:
         what = text.tasks(record.count) + (f" ({record.filter})" if record.filter else "")
-    row = _row(record.action, record.at, None, record.handler_name, text.cut(what, widest))
-    due = f", to {text.when(record.due_at)}" if record.due_at else ""
-    return f"{row}    by {text.plain(record.by)}{due}\n"
+    lines = _row(record.action, record.at, None, record.handler_name, text.cut(what, widest))
+    lines += f"    by {text.plain(record.by)}{_due_times(record)}\n"
+    for task in record.tasks:
+        name, info = text.plain(task.handler_name), text.cut(task.task_info, widest)
+        lines += f"    {name} {info}{_due_times(task)}\n"
+    if more := record.matched - len(record.tasks):
+        lines += f"    and {more:,} more\n"
+    return lines
+
+
+def _due_times(change: ActionRecord | ChangedTask) -> str:
+    was = f", was due {text.when(change.was_due_at)}" if change.was_due_at else ""
+    return was + (f", to {text.when(change.due_at)}" if change.due_at else "")
 
 
 def _row(state: str, at: datetime | None, attempt: int | None, name: str | None, info: str) -> str:

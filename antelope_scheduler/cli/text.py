@@ -84,9 +84,13 @@ def names(found: Iterable[str], most: int | None = None) -> str:
     return shown if every[:most] == every else f"{shown}, ..."
 
 
-_encode = json.JSONEncoder(
-    default=lambda value: iso(value) if isinstance(value, datetime) else sorted(value)
-).encode
+def _as_json(value: Any) -> object:
+    if isinstance(value, datetime):
+        return iso(value)
+    return sorted(value) if isinstance(value, set | frozenset) else fields_of(value)
+
+
+_encode = json.JSONEncoder(default=_as_json).encode
 
 
 def fields_of(record: Any) -> dict[str, object]:

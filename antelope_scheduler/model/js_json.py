@@ -1,11 +1,13 @@
 """`JSON.stringify`, to the byte: a task is removed by its exact text, whichever side added it."""
 
+import json
 import math
 import re
 from collections.abc import Mapping
 from datetime import datetime
 from decimal import Decimal
 from json.encoder import encode_basestring as _quote
+from typing import Any
 
 from .clock import iso, to_ms
 from .errors import InvalidType, InvalidValue
@@ -83,3 +85,17 @@ def _join_or_escape(found: re.Match[str]) -> str:
     if len(found[0]) == 2:
         return found[0].encode("utf-16", "surrogatepass").decode("utf-16")
     return f"\\u{ord(found[0]):04x}"
+
+
+def top_levels(text: bytes) -> list[dict[str, Any]]:
+    """The fields that `where` reads: those of a JSON object, and those of a tick's payload."""
+    try:
+        fields = json.loads(text.decode())
+    except (ValueError, RecursionError):
+        return []
+    if not isinstance(fields, dict):
+        return []
+    is_tick = "scheduleName" in fields and "scheduledAt" in fields
+    if is_tick and isinstance(fields.get("payload"), dict):
+        return [fields, fields["payload"]]
+    return [fields]

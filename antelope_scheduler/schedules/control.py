@@ -42,11 +42,13 @@ class Control:
         store: Callable[[], Store],
         known: Callable[[str], object],
         atomic_claim: Callable[[], bool],
+        record: Callable[[Store, str, str | None, str, wire.Entry | None], None],
     ) -> None:
         self._timetable = timetable
         self._store = store
         self._known = known
         self._atomic_claim = atomic_claim
+        self._record = record  # It takes the action, the handler, the name, and any task made.
 
     def add(self, schedule: Schedule) -> None:
         self._timetable.add(self.usable(schedule))
@@ -91,7 +93,9 @@ class Control:
             record.triggers = ()
             return record.write(name, first_look(schedule, record))
 
-        return store.schedules.edit(name, change, token)
+        if is_saved := store.schedules.edit(name, change, token):
+            self._record(store, "saved", schedule.handler_name, schedule.name, None)
+        return is_saved
 
     def get(self, name: str) -> ScheduleRecord | None:
         found = view(name, self._read(name), self._timetable.schedules.get(name), clock.now_ms())
@@ -105,13 +109,12 @@ class Control:
 
     def pause(self, name: str, paused: bool) -> bool:
         """Pause or resume it. Returns whether it exists."""
-        has_cursor = bool(self._read(name).cursor)
-        exists = False
+        store, before, exists = self._store(), self._read(name), False
 
         def change(stored: bytes | None) -> Write | None:
             nonlocal exists
             record, now = self._signed(name, stored), clock.now_ms()
-            exists = bool(record.saved or record.code or has_cursor)
+            exists = bool(record.saved or record.code or before.cursor)
             if not exists or record.paused == paused:
                 return None
             record.paused = paused
@@ -121,7 +124,8 @@ class Control:
             record.restart = _after(now)
             return record.write(name.encode(), now)
 
-        self._store().schedules.edit(name.encode(), change)
+        if store.schedules.edit(name.encode(), change):
+            self._record(store, "paused" if paused else "resumed", _handler(before), name, None)
         return exists
 
     def trigger(self, name: str) -> bool:
@@ -156,16 +160,18 @@ class Control:
             if not outrun:
                 if not step.firings:  # The tick waits in the record, where a worker must see it.
                     store.queue.wake()
+                tick = step.write.tasks[-1] if step.write and step.write.tasks else None
+                self._record(store, "triggered", step.schedule.handler_name, name, tick)
                 return True
 
     def _remove(self, store: Store, name: str, token: bytes) -> bool:
-        has_cursor = bool(store.schedules.read([name.encode()])[0].cursor)
+        [before] = store.schedules.read([name.encode()])
         was_here = self._timetable.forget(store, name)
 
         def change(stored: bytes | None) -> Write | None:
             record = record_or_blank(stored)
             damaged = stored is not None and record == Record()
-            if not (record.saved or record.code or has_cursor or damaged):
+            if not (record.saved or record.code or before.cursor or damaged):
                 return None
             removal = Write(name.encode(), None, skipped=-record.skipped, removal=True)
             if set(record.holders) <= {self._timetable.holder}:
@@ -176,7 +182,9 @@ class Control:
             notice = Record(restart=_after(now)) if record.saved else Record(removed=True)
             return replace(removal, record=notice.encode(), due=now + _NOTICE_MS)
 
-        return store.schedules.edit(name.encode(), change, token) or was_here
+        if is_removed := store.schedules.edit(name.encode(), change, token):
+            self._record(store, "removed", _handler(before), name, None)
+        return is_removed or was_here
 
     def usable(self, schedule: Schedule) -> Schedule:
         if not isinstance(schedule, Schedule):
@@ -202,6 +210,11 @@ def record_or_blank(stored: bytes | None) -> Record:
         return Record.decode(stored)
     except InvalidValue:
         return Record()
+
+
+def _handler(stored: Stored) -> str | None:
+    record = record_or_blank(stored.record)
+    return (record.saved or record.code or {}).get("handler_name")
 
 
 def first_look(schedule: Schedule, record: Record) -> float:

@@ -51,7 +51,7 @@ class Store:
         self.failures = Failures(link, keys, queue, settings.max_failed)
         self.views = Views(link, keys, queue)
         self.reader = queue.reader
-        self.actions = Actions(link, keys, settings.history)
+        self.actions = Actions(link, keys, self.reader, settings.history)
         self.schedules = Schedules(link, keys, queue)
         self._steps = Steps(keys, queue)
         self.tokens = Tokens(keys, queue)

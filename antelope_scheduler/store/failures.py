@@ -92,7 +92,7 @@ class Failures:
             oldest, *_ = self._queue.reader.page_after(
                 self._keys.failures, None, min(excess, CHUNK)
             )
-            taken = self._queue.take_failed(oldest, None) if oldest else 0
+            taken = len(self._queue.take_failed(oldest, None)) if oldest else 0
             self._link.send([("INCRBY", self._keys.trimmed, taken)])  # a full Redis may refuse
             if monotonic() > self._trim_logged_at + _LOG_TRIMS_EVERY:
                 self._trim_logged_at = monotonic()

@@ -1,22 +1,27 @@
 """The entries of the history. Each is cut to a fixed size, so their count bounds their bytes.
 
 An entry is a JSON array of an `Attempt`'s fields without its task, a newline, and then the task.
+Release 0.3.0 cannot read an array with more fields.
 """
 
 import json
+from itertools import accumulate
 from typing import NamedTuple
 
 from ..model import error_text, wire
+from ..model.js_json import top_levels
 from ..model.outcomes import Outcome
 
 KEPT_BYTES = 1000  # So much of a task is kept.
+_SHORT_FIELD = 300  # bytes of JSON, with the field's name
+_KEPT_FIELDS = 4000  # bytes
 _KEPT_ERROR = 200  # So many characters of an error's one-line form are kept.
 _INFINITE = (b"inf", b"-inf")  # JSON has no such numbers.
 
 
 class Attempt(NamedTuple):
     started_at: float
-    task: bytes  # It is `handler:info`.
+    task: bytes  # It is `handler:info`, as `cut` leaves that.
     attempt: int
     outcome: str
     worker: str
@@ -47,7 +52,7 @@ def encode(
         values = started_at, attempt, label.encode(), worker, due, seconds * 1e6, task
         return b'[%b,%d,"%b","%b",%b,%de-6,"",""]\n%b' % values
     error = error_text.one_line(outcome.error)[:_KEPT_ERROR]
-    digest = wire.digest(task).decode() if len(task) > KEPT_BYTES else ""
+    kept, digest = cut(task)
     fields = [
         float(started_at),
         attempt,
@@ -59,10 +64,43 @@ def encode(
         digest,
     ]
     header = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
-    return header + b"\n" + task[:KEPT_BYTES]
+    return header + b"\n" + kept
 
 
 def decode(entry: bytes) -> Attempt:
     header, _, task = entry.partition(b"\n")
     started_at, *details = json.loads(header)
-    return Attempt(started_at, task, *details)
+    return Attempt(started_at, task, *details[: len(Attempt._fields) - 2])
+
+
+def cut(task: bytes) -> tuple[bytes, str]:
+    """What any of the histories keeps of a task and, unless that is all of it, its digest.
+
+    Of a long task it is the start, and then the info's short fields as a JSON object.
+    """
+    if len(task) <= KEPT_BYTES:
+        return task, ""
+    fields = _short_fields(task.partition(b":")[2])
+    return task[:KEPT_BYTES] + (b"\n{%b}" % fields if fields else b""), wire.digest(task).decode()
+
+
+def parts(kept: bytes) -> tuple[bytes, bytes]:
+    """The start and the short fields of a task that was cut."""
+    return kept[:KEPT_BYTES], kept[KEPT_BYTES + 1 :]
+
+
+def _short_fields(info: bytes) -> bytes:
+    """If there are too many, the shortest are kept, as ids are short."""
+    colon = ": " if b'": ' in info[:KEPT_BYTES] else ":"  # so that `match` finds the same text
+    texts = [
+        json.dumps({name: value}, ensure_ascii=False, separators=(",", colon))[1:-1]
+        for fields in top_levels(info)
+        for name, value in fields.items()
+        if not (isinstance(value, str | list) and len(value) > _SHORT_FIELD)
+    ]
+    encoded = sorted((text.encode(errors="backslashreplace") for text in texts), key=len)
+    sizes = accumulate(len(text) + 1 for text in encoded)
+    pairs = zip(encoded, sizes, strict=True)
+    return b",".join(
+        text for text, size in pairs if len(text) <= _SHORT_FIELD and size <= _KEPT_FIELDS
+    )

@@ -50,6 +50,7 @@ class Keys:
         self.trimmed = prefix + b"trimmed"
         self.history = prefix + b"history"
         self.actions = prefix + b"actions"
+        self.changed = prefix + b"changed"
         self.cursors = prefix + b"cursors"
         self.paused = prefix + b"paused"
         self.paused_handlers = prefix + b"paused-handlers"

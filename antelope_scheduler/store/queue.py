@@ -84,7 +84,7 @@ class Change(NamedTuple):
 
 
 class Changed(NamedTuple):
-    # For each task: None if nothing happened, else the score that an add moved it from, or b"".
+    # For each task: None if nothing happened, else the score that it had, or b"".
     results: list[bytes | None]
     claimed: list[ClaimedChange]
     failed: Sequence[int] = ()  # the positions of those whose failed record a removal has deleted
@@ -159,10 +159,10 @@ class Queue:
             ticket, is_withdrawn = moved.ticket, withdraw(moved.ticket)
         return False
 
-    def remove_members(self, members: Sequence[Entry]) -> int:
-        """Remove up to CHUNK members, unless they have moved. Returns how many were removed."""
+    def remove_members(self, members: Sequence[Entry]) -> list[Entry]:
+        """Remove up to CHUNK members, unless they have moved. Returns those that it removed."""
         queued = [QueuedTask(wire.first_attempt(m), retry_word(m), score) for score, m in members]
-        return self.run(RemoveMembers(queued))
+        return [members[at] for at in self.run(RemoveMembers(queued))]
 
     def rename(
         self, renamings: Sequence[Renaming], *, with_failed: bool, own_walk: bytes = b""
@@ -209,16 +209,21 @@ class Queue:
         if is_high:
             self._link.call("ZADD", keys.retry_index, 0, field)
 
-    def take_failed(self, failures: list[Entry], due: float | Sequence[float] | None) -> int:
+    def take_failed(
+        self, failures: list[Entry], due: float | Sequence[float] | None
+    ) -> list[Entry]:
         """Take up to CHUNK tasks out of the failed set, unless they have failed again since.
 
         With a due time, for all or for each, they are queued again, unless they wait or run.
+        Returns those that it took.
         """
         failed_at, tasks = zip(*failures, strict=True)
-        return self.run(TakeFailed(tasks, failed_at, due_times(due, len(tasks))))
+        taken = self.run(TakeFailed(tasks, failed_at, due_times(due, len(tasks))))
+        return [failures[at] for at in taken]
 
-    def pause(self, name: bytes | None) -> None:
-        self.run(Pause(is_whole_queue=name is None, name=name or b""))
+    def pause(self, name: bytes | None) -> bool:
+        """Returns whether it was not paused yet."""
+        return self.run(Pause(is_whole_queue=name is None, name=name or b""))
 
     def resume(self, name: bytes | None) -> bool:
         """Returns whether it was paused."""

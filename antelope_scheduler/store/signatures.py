@@ -42,7 +42,7 @@ class Add(Script[Added]):
 
 
 class Removed(NamedTuple):
-    results: list[bytes | None]  # for each task: b"" if it was waiting
+    results: list[bytes | None]  # for each task: if it was waiting, its earliest score
     claimed: list[ClaimedChange]
     failed: list[int]  # the positions of those whose failed record was deleted
 
@@ -61,7 +61,9 @@ class QueuedTask(NamedTuple):
 
 
 @dataclass(slots=True)
-class RemoveMembers(Script[int]):
+class RemoveMembers(Script[list[int]]):
+    """Returns the positions of those that it removed."""
+
     members: Sequence[QueuedTask]
 
 
@@ -124,14 +126,16 @@ class Restore(Script[int]):
 
 
 @dataclass(slots=True)
-class TakeFailed(Script[int]):
+class TakeFailed(Script[list[int]]):
+    """Returns the positions of those that it took."""
+
     tasks: Sequence[bytes]
     failed_at: Sequence[float]
     due_times: Sequence[float]  # empty if they are only deleted
 
 
 @dataclass(slots=True)
-class Pause(Script[None]):
+class Pause(Script[bool]):
     is_whole_queue: bool
     name: bytes
 

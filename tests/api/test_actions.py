@@ -48,10 +48,7 @@ def test_each_change_is_one_entry_and_attempts_stay_apart(keeping):
     ]
     assert all(each.by.endswith(f":{os.getpid()}") for each in keeping.list_actions())
     assert [each.state for each in keeping.list_attempts()] == ["failed"] * 3
-    assert [action for action, *_ in done(keeping, "mail", info='{"u":1,"n":3}')] == [
-        "removed",
-        "retried",
-    ]
+    assert done(keeping, "mail", info='{"u":1,"n":3}') == [("removed", 2, "where u=1")]
     assert done(keeping, where={"u": 1}) == [("removed", 2, "where u=1")]
     assert done(keeping, "sms", match="mail") == []
 

@@ -2,10 +2,13 @@
 
 import asyncio
 import json
+import random
+import re
 
 import pytest
 
-from antelope_scheduler import InvalidValue, Schedule, Skip, Tick
+from antelope_scheduler import InvalidValue, Schedule, Skip, Tick, acting_as
+from antelope_scheduler.store.admin.walk import Walk
 
 from ..support import KEY, Gate, until
 
@@ -63,7 +66,7 @@ def test_the_text_is_in_no_key_even_if_a_running_task_then_fails(make, db, gate,
 
     result = scheduler.forget(**way)
     assert (result.waiting, result.running, result.failed, result.schedules) == (4, 1, 3, 1)
-    assert (result.history, result.errors, result.schedules_left) == (9, 0, ())
+    assert (result.history, result.errors, result.schedules_left) == (11, 0, ())
     assert everything(db).count(OTHER) == others
     gate.open()
     scheduler.shutdown()
@@ -196,3 +199,160 @@ def test_a_bulk_action_whose_filter_names_them_goes(make, db, way):
         scheduler.remove_tasks(**conditions)
     assert scheduler.forget(**way).history == 2
     assert THEIRS not in everything(db)
+
+
+SPELLINGS = [
+    lambda text: text,
+    lambda text: json.dumps({"who": text}),
+    lambda text: json.dumps({"who": f"Dear\n{text}\t"}, ensure_ascii=False),
+    lambda text: json.dumps([text]).replace("/", "\\/").replace("<", "\\u003C"),
+    lambda text: repr(f"'\"{text}"),
+    lambda text: ascii(text),
+    lambda text: repr(text.encode()),
+]
+AWKWARD = ["CORP\\nancy", '27" monitor', "O'Brien", "José 😀", "<a/b>", "two\nlines", "\\\\host\\"]
+
+
+@pytest.mark.parametrize("text", AWKWARD)
+def test_a_text_is_found_and_forgotten_under_one_level_of_escaping(leased, text):
+    leased.declare_handler("mail")
+    infos = {spell(text) for spell in SPELLINGS}
+    leased.add_tasks(("mail", LATER, each) for each in [*infos, "other\\"])
+    leased.add_task("mail", LATER, "order", data={"who": text})
+    assert {task.task_info for task in leased.list_tasks(match=text)} == {*infos, "order"}
+    leased.forget(match=text)
+    assert [task.task_info for task in leased.list_tasks()] == ["other\\"]
+
+
+@pytest.mark.parametrize(
+    ("text", "spared"),
+    [
+        ("user-1", "user-10"),
+        ("kim@example.com", "joakim@example.com"),
+        ("user-1", '"user-1\\u0030"'),
+        ("nancy", '"dear\\nancy"'),
+        ("ancy", '"CORP\\\\nancy"'),
+        ("José", '"Jos\\u00e9e"'),
+    ],
+)
+def test_only_whole_words_are_forgotten(make, text, spared):
+    scheduler = make(history=10)
+    scheduler.set_handler("bad", refuse, retries=0)
+    scheduler.add_tasks([("bad", 0, spared), ("bad", 0, f"CORP\\{text}.")])
+    scheduler.run_tasks()
+    assert scheduler.forget(match=text).failed == 1
+    assert [task.task_info for task in scheduler.list_tasks()] == [spared]
+
+
+def test_a_name_that_repr_has_escaped_in_another_tasks_error_goes(make, db):
+    def handler(_):
+        raise KeyError('no "user" O\'Brien')
+
+    scheduler = make(history=10)
+    scheduler.set_handler("bad", handler, retries=0)
+    scheduler.add_task("bad", 0, "batch")
+    scheduler.run_tasks()
+    scheduler.forget(match="O'Brien")
+    assert "Brien" not in everything(db)
+    assert scheduler.group_failures()[0].error_type == "KeyError"
+
+
+@pytest.mark.parametrize("asked", [4711, "4711"])
+def test_an_id_is_forgotten_as_a_number_or_a_text_and_far_into_an_info(make, db, asked):
+    scheduler = make(history=10)
+    scheduler.set_handler("mail", lambda info: None)
+    for due in (0, LATER):
+        scheduler.add_tasks(
+            ("mail", due, info(to, pad="x" * 1200, userId=user))
+            for to, user in ((THEIRS, 4711), (THEIRS, "4711"), (OTHER, 47110))
+        )
+        scheduler.run_tasks()
+    result = scheduler.forget(where={"userId": asked})
+    assert (result.waiting, result.history) == (2, 2)
+    assert THEIRS not in everything(db)
+
+
+def test_what_a_killed_export_and_a_removal_by_node_leave_behind_goes(leased, db):
+    store = leased._store
+    leased.declare_handler("mail")
+    leased.add_tasks([("mail", LATER, THEIRS), ("mail", LATER, OTHER)])
+    Walk(store.link, store.keys, store.queue).__enter__()
+    for to in (THEIRS, OTHER):
+        leased.move_task("mail", LATER + 1, to)
+        db.zadd(store.keys.suspects, {f"RETRY-1:mail:{to}": 1})
+    leased.forget(match=THEIRS)
+    assert (everything(db).count(THEIRS), everything(db).count(OTHER)) == (0, 3)
+
+
+def test_an_action_on_other_peoples_tasks_stays_without_their_name(make, db):
+    scheduler = make(history=10)
+    scheduler.declare_handler("mail")
+    scheduler.add_tasks(("mail", LATER, each) for each in ("user-1", "user-10", "x"))
+    with acting_as("user-1"):
+        scheduler.remove_task("mail", "x")
+        scheduler.remove_tasks(match="user-1")
+        assert scheduler.forget(match="user-1").history == 2
+    assert not re.search(r"user-1\b", everything(db))
+    assert [each.by for each in scheduler.list_actions()] == ["[forgotten]"] * 3
+    assert [each.count for each in scheduler.list_actions("mail", info="user-10")] == [2]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_after_random_work_the_word_is_in_no_key(make, db, seed):
+    rng = random.Random(seed)
+    theirs = ["O'Zork", "CORP\\Zork", '27" Zork', "é/Zork"][seed % 4]
+    people = [theirs, theirs.replace("Zork", "Zork2")]
+
+    def name_anyone(_):
+        raise rng.choice([KeyError, OSError])(f"{rng.choice(people)} {'x' * rng.choice([0, 300])}")
+
+    def task(due):
+        who, name = rng.choice(people), rng.choice(["mail", "bad", "again"])
+        fields = {"n": rng.randrange(9), "pad": "x" * rng.choice([0, 1100]), "who": who}
+        plain = f"{fields['n']} {who}"
+        return rng.choice(
+            [
+                (name, due, plain),
+                (name, due, json.dumps(fields)),
+                (name, due, str(rng.random()), fields),
+            ]
+        )
+
+    def schedule():
+        who = rng.choice(people)
+        name = rng.choice([f"for {who}", str(rng.random())])
+        scheduler.save_schedule(saved(name, who, overlap=rng.choice(["allow", "skip"])))
+        for call in rng.sample(["trigger", "pause", "resume", "remove"], 2):
+            getattr(scheduler, f"{call}_schedule")(name)
+
+    scheduler = make(history=1000)
+    scheduler.set_handler("mail", lambda info: None)
+    scheduler.set_handler("bad", name_anyone, retries=0)
+    scheduler.set_handler("again", name_anyone, wait=3600)
+    store = scheduler._store
+    Walk(store.link, store.keys, store.queue).__enter__()  # as a killed export leaves it
+    work = [
+        schedule,
+        scheduler.run_tasks,
+        scheduler.run_tasks,
+        lambda: scheduler.remove_tasks(rng.choice(["mail", "bad"])),
+        lambda: scheduler.remove_tasks(match=rng.choice(people), due_after=LATER),
+        lambda: scheduler.remove_tasks(where={"who": rng.choice(people), "n": rng.randrange(9)}),
+        lambda: scheduler.retry_failed(error=rng.choice(["KeyError", *people])),
+        lambda: scheduler.purge_failed(match="x"),
+        lambda: scheduler.remove_task(*task(0)[0:3:2]),
+        lambda: db.zpopmax(KEY),  # as Node removes a task
+    ]
+    for _ in range(25):
+        scheduler.add_tasks(task(rng.choice([0, LATER])) for _ in range(3))
+        with acting_as(rng.choice(["staff", *people])):
+            rng.choice(work)()
+
+    def others():
+        return [(each.task_info, each.state) for each in scheduler.list_tasks(match=people[1])]
+
+    before = others()
+    assert re.search(r"Zork(?!2)", everything(db))
+    scheduler.forget(match=theirs)
+    assert re.findall(r"Zork(?!2).{0,80}", everything(db)) == []
+    assert others() == before

@@ -182,7 +182,8 @@ def test_a_task_that_ends_before_its_data_is_read_is_not_exported_without(proxy,
 
 def test_a_member_that_has_moved_since_it_was_read_is_not_removed(scheduler, db):
     db.zadd(KEY, {"job:moved": 2, "RETRY-1:job:x": 1, "job:x": 5})
-    assert scheduler._store.queue.remove_members([(1, b"job:moved"), (1, b"RETRY-1:job:x")]) == 1
+    members = [(1, b"job:moved"), (1, b"RETRY-1:job:x")]
+    assert scheduler._store.queue.remove_members(members) == members[1:]
     assert db.zrange(KEY, 0, -1) == [b"job:moved", b"job:x"]
 
 

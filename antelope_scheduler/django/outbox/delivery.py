@@ -203,16 +203,13 @@ def _send(store: Store, changes: dict[bytes, Change | ScheduleChange]) -> Iterat
             if isinstance(change, Change):
                 of_tasks[token] = change
             else:
-                scheduler._schedules.apply(store, change, token)
+                with actions.acting_for(change.by):
+                    scheduler._schedules.apply(store, change, token)
                 yield [token]
         for tokens, made in store.tokens.apply(of_tasks, lambda ticket: withdraw(ticket, "moved")):
             for change, changed in made:
                 scheduler._workers.note(change, changed)
-                if change.step == "remove":
-                    actions.record_removals(store, change, changed)
-                elif change.step == "move" and change.by:
-                    with actions.acting_as(change.by):
-                        actions.record_one(store, "moved", change.tasks[0][1], change.tasks[0][0])
+            actions.record_changes(store, made)
             yield tokens
 
 

@@ -1,28 +1,51 @@
-"""Who removed, moved, retried or purged tasks.
+"""Who changed tasks or schedules, and which tasks each bulk action changed.
 
-It is apart from the history of attempts, because processes of release 0.2 parse all of that.
+An action is a JSON object, a newline, and its task if it has just one. A bulk action's list is in
+`changed`, under a score of its own, with a member for each task. A list is whole or absent.
 """
 
 import json
-import os
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from .. import history
 from ..connection.link import Link
 from ..keys import Keys
+from ..paging import PAGE_ENTRIES, Reader, Sieve, chunked
 
-_LEAST_KEPT = 1000  # by a process that has no `history` setting of its own
+_LEAST_KEPT = 1000  # by a process that cannot learn the `history` setting
 
 
 class Action(NamedTuple):
     at: float
+    id: str
     action: str
     by: str
     tasks: int
-    task: bytes = b""  # `handler:info`, if it was about one task
-    digest: str = ""  # of the whole task, if `task` was cut
-    due: float | None = None
+    task: bytes = b""  # as `history.cut` gives it, if it was about one task
+    digest: str = ""
+    due: float | None = None  # where it put that task
+    was_due: float | None = None
     words: str | None = None  # the filter of a bulk action, for people
     conditions: dict[str, Any] | None = None  # the part of that filter which looks at a member
+    schedule: str | None = None
+    list_score: int | None = None
+
+
+class Listed(NamedTuple):
+    """One task of a bulk action's list."""
+
+    action_id: str
+    task: bytes
+    digest: str
+    was_due: float | None
+    due: float | None
+
+
+def encode(action: Action) -> bytes:
+    fields = action._asdict()
+    del fields["at"], fields["task"]
+    return json.dumps(fields, ensure_ascii=False).encode(errors="replace") + b"\n" + action.task
 
 
 def decode(at: float, entry: bytes) -> Action:
@@ -33,28 +56,65 @@ def decode(at: float, entry: bytes) -> Action:
     )
 
 
+def encode_listed(action_id: bytes, index: int, task: bytes, was_due: bytes, due: bytes) -> bytes:
+    """The due times are scores, or empty. The index keeps the tasks in their order."""
+    kept, digest = history.cut(task)
+    return b"%b %09d %b %b %b\n%b" % (action_id, index, was_due, due, digest.encode(), kept)
+
+
+def decode_listed(entry: bytes) -> Listed:
+    header, _, task = entry.partition(b"\n")
+    action_id, _, *times, digest = header.decode().split(" ")[:5]
+    was_due, due = (float(time) if time else None for time in times)
+    return Listed(action_id, task, digest, was_due, due)
+
+
 class Actions:
-    def __init__(self, link: Link, keys: Keys, most: int) -> None:
+    def __init__(self, link: Link, keys: Keys, reader: Reader, setting: int) -> None:
         self._link = link
         self._keys = keys
-        self._most = most
+        self._reader = reader
+        self._setting = setting
 
-    def record(self, actions: list[Action]) -> None:
-        """Up to 1,000. Does nothing unless this process keeps a history, or the queue has one."""
-        keys, most = self._keys, self._most
-        if not most:
-            sizes = self._link.pipeline(("ZCARD", keys.history), ("ZCARD", keys.actions))
-            if not any(sizes):
-                return
-            most = max(*sizes, _LEAST_KEPT)
-        words = (word for action in actions for word in (action.at, _encode(action)))
-        self._link.pipeline(
-            ("ZADD", keys.actions, *words), ("ZREMRANGEBYRANK", keys.actions, 0, -most - 1)
+    def most(self) -> int:
+        """How many actions are kept, and how many tasks in their lists. With no history it is 0."""
+        if self._setting:
+            return self._setting
+        keys = self._keys
+        roster, *sizes = self._link.pipeline(
+            ("ZRANGE", keys.workers, 0, -1),
+            *(("ZCARD", key) for key in (keys.history, keys.actions, keys.changed)),
         )
+        details = (each for entry in roster for each in json.loads(entry)[2:3] if each)
+        setting: int = max((each.get("history", 0) for each in details), default=0)
+        return setting or (max(*sizes, _LEAST_KEPT) if any(sizes) else 0)
 
+    def record(self, actions: list[Action], most: int) -> None:
+        key = self._keys.actions
+        for chunk in chunked((each.at, encode(each)) for each in actions):
+            adding = ("ZADD", key, *(word for entry in chunk for word in entry))
+            self._link.pipeline(adding, ("ZREMRANGEBYRANK", key, 0, -most - 1))
 
-def _encode(action: Action) -> bytes:
-    # Without an id, two actions that are alike would be one member.
-    fields = {"id": os.urandom(4).hex()} | action._asdict()
-    del fields["at"], fields["task"]
-    return json.dumps(fields, ensure_ascii=False).encode(errors="replace") + b"\n" + action.task
+    def store_list(self, listed: list[bytes], now: float, most: int) -> int:
+        """Drop the oldest lists to make room for this one. Returns its score."""
+        key, first_without_room = self._keys.changed, len(listed) - most - 1
+        score = max(int(now * 1000), int(self.score_at(key, -1) or 0) + 1)
+        if (last := self.score_at(key, first_without_room)) is not None:
+            while self._link.call("ZCOUNT", key, "-inf", last) > PAGE_ENTRIES:
+                self._link.call("ZREMRANGEBYRANK", key, 0, PAGE_ENTRIES - 1)
+            self._link.call("ZREMRANGEBYSCORE", key, "-inf", last)
+        word = b"%d" % score
+        for chunk in chunked((score, entry) for entry in listed):
+            self._link.call("ZADD", key, *(w for _, entry in chunk for w in (word, entry)))
+        return score
+
+    def listed(self, first: int, last: int, sieve: Sieve | None = None) -> Iterator[Listed]:
+        """The tasks of the lists with these scores and those between."""
+        for page in self._reader.pages(self._keys.changed, (first, b""), last + 1, sieve):
+            entries = [entry for _, entry in page.entries]
+            yield from map(decode_listed, sieve(entries) if sieve else entries)
+
+    def score_at(self, key: bytes, rank: int) -> float | None:
+        """In any of the histories."""
+        found = self._link.call("ZRANGE", key, rank, rank, "WITHSCORES")
+        return float(found[1]) if found else None

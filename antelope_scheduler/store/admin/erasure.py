@@ -3,6 +3,7 @@
 from collections.abc import Callable, Container, Iterator
 from functools import partial
 
+from ...model.wire import Entry
 from .. import tracebacks
 from ..connection.link import Link
 from ..keys import Keys
@@ -25,8 +26,13 @@ class Erasure:
         return hash_pages(self._link, self._keys.data, _DATA_PAGE)
 
     def delete_entries(self, key: bytes, entries: list[bytes]) -> int:
-        """From one of the histories."""
+        """From any sorted set."""
         return int(self._link.call("ZREM", key, *entries)) if entries else 0
+
+    def replace_entry(self, key: bytes, old: Entry, new: bytes) -> None:
+        """The old one goes first, as a Redis that is full refuses the new one."""
+        if self.delete_entries(key, [old[1]]):
+            self._link.send([("ZADD", key, old[0], new)])
 
     def censor_errors(self, censor: Censor, ignored: Container[bytes], *, dry_run: bool) -> int:
         """Rewrite stored errors in place, so that they keep their digests. Returns how many.

@@ -107,7 +107,7 @@ class Walk:
         if self._is_watched:
             own = float(self.id)
             for page in self._reader.pages(self._keys.moved, (own, b""), own + 1):
-                yield [note[len(self.id) :] for _, note in page.entries]
+                yield [*map(noted_task, page.entries)]
 
     def _run(self, script: Script[Reply]) -> Reply:
         return read_reply(script, self._send(self._scripts.command(script)))
@@ -121,6 +121,11 @@ class Walk:
         if not read_reply(step, stepped):
             raise WalkBroken
         return reply
+
+
+def noted_task(note: Entry) -> bytes:
+    """The task of an entry of `moved`, which starts with its walk's id."""
+    return note[1].removeprefix(b"%d" % note[0])
 
 
 def whereabouts(queue: Queue, tasks: list[bytes]) -> Iterator[Part]:

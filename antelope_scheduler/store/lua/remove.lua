@@ -11,14 +11,16 @@ local errors, whereabouts = require('errors'), require('whereabouts')
 local reach = args.reach
 local is_everywhere = reach == 'everywhere' or reach == 'forget'
 
+-- Returns the earliest score of the members that it has removed, or else false.
 local function remove_waiting(task, members)
-  local was_waiting = false
+  local earliest = false
   for _, member in ipairs(members) do
-    if is_everywhere or (reach == 'next run' and member.retry == '-') then
-      was_waiting = errors.remove_member(task, member.retry) or was_waiting
+    local is_reached = is_everywhere or (reach == 'next run' and member.retry == '-')
+    if is_reached and errors.remove_member(task, member.retry) then
+      if not earliest or tonumber(member.score) < tonumber(earliest) then earliest = member.score end
     end
   end
-  return was_waiting
+  return earliest
 end
 
 -- Returns whether the removal applies to this claimed task.
@@ -41,7 +43,7 @@ local results, claimed, failed = {}, {}, {}
 for at, place in ipairs(whereabouts.of(args.tasks)) do
   local task, record = args.tasks[at], place.record
   local is_own = record and record.ticket == args.own_ticket
-  results[at] = remove_waiting(task, place.members) and '' -- It is '' if the task was waiting.
+  results[at] = remove_waiting(task, place.members)
   if record and not is_own and remove_claimed(record) then
     table.insert(claimed, {position = at - 1, ticket = record.ticket, change = record.change})
   end

@@ -1,8 +1,8 @@
--- Take tasks out of the failed set, and queue those that have a due time. Returns how many it took.
+-- Take tasks out of the failed set, and queue those that have a due time.
 local data, errors, whereabouts, walks = require('data'), require('errors'), require('whereabouts'), require('walks')
 require('clock').write_even_if_full()
 
-local taken = 0
+local taken = {}
 for at, place in ipairs(whereabouts.of(args.tasks)) do
   local task, due = args.tasks[at], args.due_times[at]
   -- It may have failed again since it was read. And one that waits or runs would run twice.
@@ -11,7 +11,7 @@ for at, place in ipairs(whereabouts.of(args.tasks)) do
     if due then call('ZADD', keys.queue, due, task) end
     walks.note(task)
     errors.delete_failure(task)
-    taken = taken + 1
+    table.insert(taken, at - 1)
   end
 end
 data.drop_unneeded(args.tasks)

@@ -148,14 +148,14 @@ class PlainQueue(Queue):
             failed = [at for at, s in enumerate(scores) if s and tasks[at] != change.own_task]
             self.delete_failures(others)
         self.drop_unneeded_data(others)
-        return Changed([b"" if count else None for count in removed], [], failed)
+        scores = (min(members.values(), key=float, default=b"") for members in waiting)
+        results = [score if count else None for score, count in zip(scores, removed, strict=True)]
+        return Changed(results, [], failed)
 
-    def _discard(self, members: list[bytes]) -> int:
-        if not members:
-            return 0
-        removed = int(self._link.call("ZREM", self._keys.queue, *members))
-        self.forget_retries(members)
-        return removed
+    def _discard(self, members: list[bytes]) -> None:
+        if members:
+            self._link.call("ZREM", self._keys.queue, *members)
+            self.forget_retries(members)
 
     def forget_retries(self, members: list[bytes]) -> None:
         retries = (member for member in members if member.startswith(b"RETRY-"))
@@ -190,13 +190,13 @@ class PlainQueue(Queue):
         self.wake()
         return now_at is not None
 
-    def remove_members(self, members: Sequence[Entry]) -> int:
+    def remove_members(self, members: Sequence[Entry]) -> list[Entry]:
         scores = self._link.call("ZMSCORE", self._keys.queue, *(member for _, member in members))
         pairs = zip(members, scores, strict=True)
-        unmoved = [member for (was, member), now in pairs if now and float(now) == was]
-        removed = self._discard(unmoved)
-        self.drop_unneeded_data([*map(wire.first_attempt, unmoved)])
-        return removed
+        unmoved = [entry for entry, now in pairs if now and float(now) == entry[0]]
+        self._discard([member for _, member in unmoved])
+        self.drop_unneeded_data([wire.first_attempt(member) for _, member in unmoved])
+        return unmoved
 
     def rename(
         self, renamings: Sequence[Renaming], *, with_failed: bool, own_walk: bytes = b""
@@ -249,30 +249,32 @@ class PlainQueue(Queue):
                 ("ZADD", keys.failures, at, task),
             )
 
-    def take_failed(self, failures: list[Entry], due: float | Sequence[float] | None) -> int:
+    def take_failed(
+        self, failures: list[Entry], due: float | Sequence[float] | None
+    ) -> list[Entry]:
         keys, tasks = self._keys, [task for _, task in failures]
         dues = dict(zip(tasks, due_times(due, len(tasks)), strict=False))
         # This also fails on a key of another type, where a transaction would go on.
         waiting = self._waiting(tasks, 0)
+        taken: list[Entry] = []
 
         def decide(scores: list[bytes | None]) -> list[Command]:
-            taken = [
-                task
-                for (at, task), score, members in zip(failures, scores, waiting, strict=True)
-                if score and float(score) == at and not (dues and members)
+            taken[:] = [
+                failure
+                for failure, score, members in zip(failures, scores, waiting, strict=True)
+                if score and float(score) == failure[0] and not (dues and members)
             ]
-            adds = [("ZADD", keys.queue, "NX", dues[task], task) for task in taken if dues]
-            return [*adds, *self._deleting_failures(taken)]
+            adds = [("ZADD", keys.queue, "NX", dues[task], task) for _, task in taken if dues]
+            return [*adds, *self._deleting_failures([task for _, task in taken])]
 
-        taken = int(self._link.transact(("ZMSCORE", keys.failures, *tasks), decide)[-1])
+        self._link.transact(("ZMSCORE", keys.failures, *tasks), decide)
         self.drop_unneeded_data(tasks)
         return taken
 
-    def pause(self, name: bytes | None) -> None:
+    def pause(self, name: bytes | None) -> bool:
         if name is None:
-            self._link.call("SET", self._keys.paused, 1)
-        else:
-            self._link.call("SADD", self._keys.paused_handlers, name)
+            return bool(self._link.call("SET", self._keys.paused, 1, "NX"))
+        return bool(self._link.call("SADD", self._keys.paused_handlers, name))
 
     def tidy(self) -> None:
         """Plain mode keeps no crash counts, and drops a retry's error when it takes the retry."""

@@ -83,6 +83,7 @@ class Presence:
             "pid": os.getpid(),
             "version": __version__,
             "started_at": self._started_at,
+            "history": self._store.settings.history,
             "concurrency": self._options.concurrency,
             "limits": {name: limit for name, limit in limits.items() if "by" not in limit},
             # Readers that know no `by` would fail on it, so these have a field of their own.
