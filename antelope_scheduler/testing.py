@@ -21,7 +21,7 @@ from .model.extras import needs_extra
 from .model.handlers import DEFAULT_WAIT, Handler
 from .model.wire import NODE_RETRIES
 from .store import upcoming
-from .worker.detached import as_current, detached_task
+from .worker.detached import detached_task
 from .worker.task import Task
 
 with needs_extra("testing", "pytest freezegun 'fakeredis[lua]'"):
@@ -183,12 +183,11 @@ def fake_attempt(
     handler = Handler.checked(handler_name, str, NODE_RETRIES, DEFAULT_WAIT, None, None)
     # The real handler has the retries, which `is_last_attempt` goes by.
     registered = (scheduler or _IN_USE[-1])._registry.snapshot().handlers
-    task = detached_task(
+    with detached_task(
         registered.get(handler_name.encode(), handler),
         task_info,
         clock.count("attempt", attempt, least=1),
         clock.due_score(due_time),
         None if data is None else task_data.encode(data),
-    )
-    with as_current(task):
+    ) as task:
         yield FakeAttempt(task)

@@ -118,9 +118,6 @@ class Batch:
             self._no_start_after = min(moment, self._no_start_after)
             self.start_by = min(moment, self.start_by)
 
-    def note_renewal(self, lease_ends_at: float) -> None:
-        self.lease_ends_at = lease_ends_at
-
     def close(self) -> None:
         """Take back the tasks that are still waiting."""
         self.closed = True

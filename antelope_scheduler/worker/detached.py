@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ..model import wire
-from ..model.clock import now_ms
 from ..model.handlers import Handler
 from ..model.outcomes import DONE
 from ..store.leases import Lease
@@ -14,32 +13,23 @@ from .lifecycle import Lifecycle
 from .task import CURRENT, Task, Wrapped
 
 
+@contextmanager
 def detached_task(
-    handler: Handler,
-    info: str,
-    attempt: int = 1,
-    due: float | None = None,
-    data: bytes | None = None,
-) -> Task:
-    """A running task in a batch of its own. `data` is JSON, and `due` is now by default."""
+    handler: Handler, info: str, attempt: int, due: float, data: bytes | None
+) -> Iterator[Task]:
+    """The `current_task()`, in a batch of its own. `data` is JSON."""
     name = handler.name.encode()
     member = wire.member(name, info)
     if attempt > 1:
         member = wire.retry_member(attempt - 1, member)
     batch = Batch("", lambda _: {})
-    lease = Lease(batch.lease.id, members=[member], data=[data], names=[name])
-    lease.scores = [now_ms() if due is None else due]
+    lease = Lease(batch.lease.id, members=[member], scores=[due], data=[data], names=[name])
     batch.fill(lease, {name: Wrapped.of(handler)})
     batch.allow_starts_until(math.inf)
-    return next(batch.starts(batch.groups[0], Lifecycle(lambda: None)))
-
-
-@contextmanager
-def as_current(task: Task) -> Iterator[Task]:
-    """Make it the `current_task()`, and then end it. Its `_next_run` says what it repeated."""
+    task = next(batch.starts(batch.groups[0], Lifecycle(lambda: None)))
     token = CURRENT.set(task)
     try:
         yield task
     finally:
         CURRENT.reset(token)
-        task._batch.end(task, DONE)
+        batch.end(task, DONE)

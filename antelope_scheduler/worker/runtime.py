@@ -17,6 +17,7 @@ from ..model.logs import log
 from ..model.outbox import Outbox
 from ..model.outcomes import INTERRUPTED
 from ..schedules.timetable import Timetable
+from ..schedules.watch import Watch
 from ..store import Store
 from ..store.leases import Leases
 from .batches import Batches
@@ -37,7 +38,8 @@ from .running.slots import Slots
 from .running.threads import Pool
 from .running.timeouts import Timeouts
 from .services.alerts import Alerts
-from .services.group import AllServices, Services
+from .services.background import Service, Subscriber, Ticker
+from .services.presence import Presence
 from .services.records import Records
 from .services.relay import Relay
 from .task import current_task
@@ -85,11 +87,11 @@ class Runtime:
         self._dispatcher = self._make_dispatcher(registry, leases, observers)
         self._batches = self._dispatcher.batches
         self._timeouts = Timeouts(self._batches)
-        self._services = Services(self._relay)
+        self._services: list[Service] = [self._relay] if self._relay else []
+        self._ticker: Ticker | None = None
+        self._presence: Presence | None = None
         if mode.stays:
-            self._services = AllServices(
-                self.id, store, self._own_store, registry, timetable, self._dispatcher, self._relay
-            )
+            self._add_services(registry, timetable)
         self._on_end = on_end
         self._draining = False
         self._drained_of_others = threading.Event()  # Only handlers that called shutdown are left.
@@ -144,11 +146,28 @@ class Runtime:
             drain=Drain(batches, lifecycle, self.loop),
         )
 
+    def _add_services(self, registry: Registry, timetable: Timetable) -> None:
+        """A worker that stays listens for new tasks, queues ticks, and is on the roster."""
+        store, options, inbox, dispatcher = self.store, self.options, self._inbox, self._dispatcher
+        self._services.append(
+            Subscriber(store, inbox, options.poll_interval, lambda: dispatcher.claimer.found_at)
+        )
+        # The replies to the dispatcher keep its store's clock right at no extra command.
+        clock = self._own_store.clock
+        watch = Watch(timetable, store, clock, options.maintenance_interval, inbox.look)
+        # The outbox may have the removal of a schedule, whose ticks must not be queued.
+        self._ticker = Ticker(store, watch, self._relay.is_clear if self._relay else lambda: True)
+        self._services.append(self._ticker)
+        self._presence = Presence(
+            self.id, self._own_store, dispatcher.leases, dispatcher.upkeep, registry, options
+        )
+
     def start(self, *, with_callers_thread: bool = False) -> None:
         """If the caller's thread is to be its slot, that thread must go on to call `serve`."""
         self._threads.open(with_callers_thread=with_callers_thread)
         self.loop.on_end(self.drain)
-        self._services.start()
+        for service in self._services:
+            service.start()
         self._thread.start()
 
     def serve(self) -> None:
@@ -171,7 +190,8 @@ class Runtime:
     def refresh(self) -> None:
         """Take note of new handlers and schedules, and look for due tasks."""
         self._inbox.look()
-        self._services.refresh()
+        for service in self._services:
+            service.refresh()
 
     def drain(self, timeout: float | None = None, *, from_handler: bool = False) -> float:
         """Begin to stop. Safe in a signal handler. Returns when the drain will be over."""
@@ -211,7 +231,9 @@ class Runtime:
             found.append("claiming has stalled")
         if self.loop.unresponsive_for() > after:
             found.append("the event loop has stalled")
-        found += dispatcher.records.trimming.problems(after) + self._services.problems(after)
+        found += dispatcher.records.trimming.problems(after)
+        for service in self._services:
+            found += service.problems(after)
         for task in self._timeouts.overdue(after):
             found.append(f"handler {task.handler_name!r} is past its timeout")
         return found
@@ -237,7 +259,9 @@ class Runtime:
 
     def _after_pass(self) -> None:
         self._timeouts.watch()
-        self._services.after_pass(self._timeouts.handlers)
+        if self._ticker and self._presence:
+            self._ticker.note_due(self._dispatcher.leases.schedules_due_at)
+            self._presence.keep(self._timeouts.handlers)
         if self.loop.ending and not self.stopping:
             self._lifecycle.stop()
         if self.stopping and self._batches and not self._drained.is_set():
@@ -247,7 +271,7 @@ class Runtime:
         if not self._draining:
             self._draining = True
             log.info("Stopping: waiting for the running tasks")
-            self._services.stop()
+            self._stop_services()
         waited_for = self._dispatcher.drain.waits_for(monotonic())
         if all(task._asked_for_shutdown for task in waited_for):
             self._drained_of_others.set()
@@ -257,15 +281,22 @@ class Runtime:
             self._threads.dismiss()  # The caller of `run_tasks` is one of them.
             self._drained.set()
 
+    def _stop_services(self) -> None:
+        for service in self._services:
+            service.stop()
+
     def _leave(self) -> None:
         """End the services, and delete what Redis keeps about this worker other than its leases."""
-        self._services.end(_TIDY_UP)
+        self._stop_services()
+        for service in self._services:
+            service.join(_TIDY_UP)
         leases = self._dispatcher.leases
         if leases.has_results:
             log.error("Stopping with results that Redis has not taken; their tasks may run again")
         elif not self._dispatcher.is_backing_off:
             with suppress(Exception):  # Nothing may hold up the end, and all of it lapses anyway.
-                self._services.leave_roster()
+                if self._presence:
+                    self._presence.leave()
                 leases.close()
 
 

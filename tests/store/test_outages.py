@@ -72,7 +72,7 @@ def test_an_outage_logs_a_few_lines_and_does_not_hold_up_shutdown(make, own, cap
         scheduler.run_tasks()
     until(lambda: len(caplog.records) >= 2)
     [worker] = scheduler._supervisor.running()
-    until(lambda: worker._services._subscriber._outage._failures > 4)
+    until(lambda: worker._services[0]._outage._failures > 4)
     assert scheduler.shutdown()
     assert (len(caplog.messages), our_threads()) == (len(set(caplog.messages)), [])
 

@@ -147,7 +147,7 @@ class Claimer:
             BATCHES.pop(batch.lease.id, None)
             return None
         batch.fill(claimed.lease, self._handlers.by_name, self._mode.passed_over)
-        batch.note_renewal(sent_at + self._leases.seconds)
+        batch.lease_ends_at = sent_at + self._leases.seconds
         self._batches.add(batch)
         self.found_at = sent_at
         if self._has_rate(claimed.lease):

@@ -128,7 +128,7 @@ class Upkeep:
         self._check_at = now + self._check_every
         self.heartbeat_at = now + self._heartbeat_every
         for batch, changes in zip(batches, replies, strict=True):
-            batch.note_renewal(sent_at + self._leases.seconds)
+            batch.lease_ends_at = sent_at + self._leases.seconds
             if changes is None:  # The lease was recovered, or Redis has forgotten its claim.
                 self._lose(batch)
             else:

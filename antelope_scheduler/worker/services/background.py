@@ -90,13 +90,15 @@ class Subscriber(Service):
     they find the tasks anyway, so it is tested only when a task has been found.
     """
 
-    def __init__(self, store: Store, inbox: Inbox, poll_interval: float) -> None:
+    def __init__(
+        self, store: Store, inbox: Inbox, poll_interval: float, found_at: Callable[[], float]
+    ) -> None:
         super().__init__(store, "subscriber", "Listening for new tasks")
         self._inbox = inbox
         self._ping_every = math.inf
         if poll_interval >= _RARE_POLLS:
             self._ping_every = min(poll_interval, _LONGEST_SILENCE)
-        self._doubted_at = 0.0  # The dispatcher writes this.
+        self._found_at = found_at
         self._subscription = self._subscribe()
         others = (
             self._subscription and self._subscription.marked and store.roster.other_subscribers()
@@ -113,10 +115,6 @@ class Subscriber(Service):
         super().stop()
         if subscription := self._subscription:
             subscription.interrupt()
-
-    def note_tasks_found(self, at: float) -> None:
-        """If it has heard nothing since then, it may have missed their announcement."""
-        self._doubted_at = at
 
     def _subscribe(self) -> Subscription | None:
         try:
@@ -147,7 +145,8 @@ class Subscriber(Service):
             self._inbox.reopen(reasons)
         if updates:
             self._inbox.look()
-        is_in_doubt = subscription.heard_at < self._doubted_at
+        # If it has heard nothing since a claim last found tasks, it may have missed their news.
+        is_in_doubt = subscription.heard_at < self._found_at()
         if monotonic() - subscription.heard_at > (_SILENCE if is_in_doubt else self._ping_every):
             subscription.ping()
         return updates
