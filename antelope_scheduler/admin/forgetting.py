@@ -76,6 +76,9 @@ class Forgetting:
         self._entries(keys.moved, lambda note: self._is_their_member(noted_task(note)))
         for key in (keys.suspects, keys.put_back):
             self._entries(key, lambda entry: self._is_their_member(entry[1]))
+        if not self._dry_run:
+            theirs = (hold for hold in self._store.views.holds() if self._wanted(hold.task))
+            self._store.queue.end_holds([hold.allowance for hold in theirs])
         entries = len(self._entries(keys.history, self._is_their_attempt)) + self._actions()
         result = Forgotten(
             tasks.waiting, tasks.running, tasks.failed, entries, errors, schedules, tuple(left)

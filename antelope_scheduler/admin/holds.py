@@ -29,14 +29,15 @@ def holds_in_force(store: Store) -> list[HoldRecord]:
     return records
 
 
-def end_holds(store: Store, handler_name: str, own_limit: Limit | None) -> None:
-    """End the holds on a handler's limit. This process may not know which limit that is."""
+def end_holds(store: Store, handler_name: str, own_limit: Limit | None) -> bool:
+    """End those on a handler's limit, which this process may not know. True if any has ended."""
     if not (holds := store.views.holds()):
-        return
+        return False
     limits = [own_limit, *(each.limits.get(handler_name) for each in inspection.workers(store))]
     names = {limit.name for limit in limits if limit}
     names |= {
         hold.limit_name for hold in holds if hold.task.startswith(f"{handler_name}:".encode())
     }
-    store.queue.end_holds([hold.allowance for hold in holds if hold.limit_name in names])
-    store.queue.wake()
+    ended = [hold for hold in holds if hold.limit_name in names]
+    store.queue.end_holds([hold.allowance for hold in ended])
+    return any(hold.ends_at > now_ms() for hold in ended)

@@ -7,6 +7,7 @@ from typing import TypeVar, Unpack
 from ..admin import Admin, actions
 from ..admin.filter import Conditions, Filter, State, Where, stored_task
 from ..admin.forgetting import Forgotten
+from ..admin.holds import end_holds
 from ..admin.removal import removing
 from ..model import wire
 from ..model.clock import DueTime, Duration, due_score
@@ -259,9 +260,15 @@ class Calls(IncidentCalls):
             actions.record_other(self._store, "paused", handler_name)
 
     def resume(self, handler_name: str | None = None) -> None:
-        """End the pause that was made with the same argument."""
+        """End the pause that was made with the same argument.
+
+        If that handler was not paused, end the holds on its limit instead.
+        """
         refuse_in_transaction("resume")
-        if self._store.queue.resume(
-            None if handler_name is None else wire.encode_name(handler_name)
-        ):
+        name = None if handler_name is None else wire.encode_name(handler_name)
+        has_resumed = self._store.queue.resume(name)
+        if name is not None and not has_resumed:
+            handler = self._registry.snapshot().handlers.get(name)
+            has_resumed = end_holds(self._store, name.decode(), handler.limit if handler else None)
+        if has_resumed:
             actions.record_other(self._store, "resumed", handler_name)

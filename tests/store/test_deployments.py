@@ -1,5 +1,6 @@
 """The same behaviour on each kind of server and client."""
 
+import json
 import re
 import signal
 from contextlib import contextmanager
@@ -11,7 +12,7 @@ import pytest
 import redis
 from click.testing import CliRunner
 
-from antelope_scheduler import Backfill, Limit, Schedule, Scheduler
+from antelope_scheduler import Backfill, Limit, Postpone, Schedule, Scheduler
 from antelope_scheduler.admin.overview import gather
 from antelope_scheduler.cli import main
 from antelope_scheduler.embedded import valkey_program
@@ -114,6 +115,19 @@ def adopt_a_task(scheduler):
     assert typed.adopt().adopted == scheduler.run_tasks(raise_errors=True) == 1
 
 
+def serve_tenants(scheduler):
+    def hook(info):
+        if json.loads(info)["tenant"] == 0:
+            raise Postpone(4e12, hold_limit=True)
+
+    scheduler.set_handler("hook", hook, limit=Limit(concurrency=1, rate=999, by="tenant"))
+    scheduler.add_tasks(("hook", 0, json.dumps({"n": n, "tenant": n % 3})) for n in range(90))
+    assert scheduler.run_tasks() == 61
+    scheduler.resume("hook")
+    assert scheduler.run_tasks() == 1
+    assert scheduler.forget(where={"tenant": 0}).waiting == 30
+
+
 def use_the_rest(scheduler):
     """Limits, a handler's pause, lookups, the history, trimming and saved schedules."""
     atomic, ran = scheduler._settings.atomic_claim, Calls()
@@ -141,6 +155,7 @@ def use_the_rest(scheduler):
     assert scheduler._store.views.prefixed_keys() == []
     if atomic:
         adopt_a_task(scheduler)
+        serve_tenants(scheduler)
     handle_an_incident(scheduler)
 
 
