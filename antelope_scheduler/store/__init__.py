@@ -24,7 +24,6 @@ from .queue import Change, Changed, Failure, Queue, Withdraw
 from .roster import Roster
 from .schedules import Schedules
 from .steps import MOST_STEPS, Outcome, Steps
-from .tokens import Tokens
 from .views import Views
 from .worker_clock import WorkerClock
 
@@ -53,8 +52,7 @@ class Store:
         self.reader = queue.reader
         self.actions = Actions(link, keys, self.reader, settings.history)
         self.schedules = Schedules(link, keys, queue)
-        self._steps = Steps(keys, queue)
-        self.tokens = Tokens(keys, queue)
+        self.steps = Steps(keys, queue)
         self.roster = Roster(link, keys)
         self.clock = WorkerClock(queue.server_ms)
         self.foreign = Notices()  # by handler name
@@ -88,10 +86,10 @@ class Store:
     ) -> Sequence[Outcome]:
         """Take the first few steps of any kind, and at least one. A single one is taken whole."""
         can_share = len(changes) > 1 and self.queue.has_scripts
-        if can_share and (outcomes := self._steps.take_together(changes[:MOST_STEPS])):
+        if can_share and (outcomes := self.steps.take_together(changes[:MOST_STEPS])):
             return outcomes
         if changes[0].step in ("move", "get"):
-            return [self._steps.move_or_get(changes[0], withdraw)]
+            return [self.steps.move_or_get(changes[0], withdraw)]
         return self.apply(changes[:1], meanwhile)
 
     def leases(self, worker_id: str, slots: int, seconds: float) -> Leases:

@@ -95,7 +95,7 @@ class Schedules:
     ) -> bool:
         """Write `change(record)`, in two round trips. It is called again if the record changes.
 
-        With a `token`, it happens only once; see tokens.py. Returns whether anything was written.
+        With a `token`, it happens only once; see steps.py. Returns whether anything was written.
         """
         place = name if alias_of(name) == name else self.read([name])[0].place
         write: Write | None = None

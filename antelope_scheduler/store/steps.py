@@ -2,10 +2,14 @@
 
 Several share one script. As a pipeline of scripts they could not stop at a step that needs a second
 round trip, and each would have to carry its source, as one that Redis forgot would lose its turn.
+
+A step of an outbox comes with a token, which the same script records, and by which it knows a
+repeat. The tokens' key has no expiry, as Redis could then evict it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
 from typing import NamedTuple
 
 from redis import ResponseError
@@ -13,7 +17,7 @@ from redis import ResponseError
 from ..model.errors import SchedulerError
 from .keys import Keys
 from .paging import PAGE_BYTES
-from .queue import Change, Changed, Queue, Withdraw
+from .queue import CHUNK, Change, Changed, Queue, Withdraw
 from .scripts import Script
 from .signatures import Add, Added, Find, Move, Moved, Remove, Removed, TaskState
 
@@ -30,6 +34,7 @@ class Step(NamedTuple):
     remove: Remove | None = None
     move: Move | None = None
     find: Find | None = None
+    token: bytes = b""
 
 
 class StepReply(NamedTuple):
@@ -45,6 +50,11 @@ class TakeSteps(Script[list[StepReply]]):
     most_bytes: int  # It stops once it has read so much data.
 
 
+@dataclass(slots=True)
+class DropTokens(Script[bool]):
+    pass
+
+
 class Steps:
     def __init__(self, keys: Keys, queue: Queue) -> None:
         self._keys = keys
@@ -55,11 +65,33 @@ class Steps:
 
         With none, the first must be taken alone. That also gives it its own error, if it has one.
         """
+        return self._together([*map(self._step, changes)])
+
+    def take_once(self, rows: Iterable[tuple[bytes, Change]], withdraw: Withdraw) -> list[Outcome]:
+        """Take the first few changes by their tokens, or raise. A repeat's outcome is empty."""
+        steps, room = [], CHUNK
+        for token, change in islice(rows, MOST_STEPS):
+            if (room := room - len(change.tasks)) < 0:
+                break
+            steps.append(self._step(change)._replace(token=token))
+        if len(steps) > 1 and (outcomes := self._together(steps)):
+            return outcomes
+        while True:
+            [reply], move = self._queue.run(TakeSteps(steps[:1], PAGE_BYTES)), steps[0].move
+            if not (move and (ticket := _ticket(reply))):
+                return [self._outcome(reply)]
+            move.ticket, move.is_withdrawn = ticket, withdraw(ticket)
+
+    def drop_lapsed_tokens(self) -> None:
+        while self._queue.has_scripts and self._queue.run(DropTokens()):
+            pass
+
+    def _together(self, steps: list[Step]) -> list[Outcome]:
         try:
-            replies = self._queue.run(TakeSteps([*map(self._step, changes)], PAGE_BYTES))
+            replies = self._queue.run(TakeSteps(steps, PAGE_BYTES))
         except (ResponseError, SchedulerError):
             return []
-        return [*map(self._outcome, replies)]
+        return [self._outcome(reply) for reply in replies if not _ticket(reply)]
 
     def move_or_get(self, change: Change, withdraw: Withdraw) -> Outcome:
         try:
@@ -83,6 +115,10 @@ class Steps:
         if changed := reply.added or reply.removed:
             return self._queue.changed(changed)
         return _as_changed(reply.moved.is_moved) if reply.moved else reply.found
+
+
+def _ticket(reply: StepReply) -> bytes | None:
+    return reply.moved.ticket if reply.moved else None
 
 
 def _as_changed(is_moved: bool) -> Changed:

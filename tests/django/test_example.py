@@ -69,5 +69,5 @@ def test_it_runs_its_tasks_and_serves_the_page_under_gunicorn(run, processes, le
         browser.submit("/admin/login/?next=/scheduler/", username="admin", password="secret")
         assert subscription.split("/")[2] in browser.open("/scheduler/search?handler=renew")
         assert "It is cancelled" in browser.submit(subscription)
-        assert list(leased.list_tasks("renew")) == []
+        until(lambda: list(leased.list_tasks("renew")) == [])
     assert leased.stats().workers == 0

@@ -105,7 +105,7 @@ def test_tokens_have_no_expiry_and_are_dropped_after_an_hour(leased, db):
     now = db.zscore(TOKENS, "new")
     db.zadd(TOKENS, {f"old-{n}": now - 3_601_000 for n in range(4500)} | {"edge": now - 3_500_000})
     assert send(leased, {b"old-7": adding("job:b", PAST)}) == []  # This renews it.
-    leased._store.tokens.drop_lapsed()
+    leased._store.steps.drop_lapsed_tokens()
     assert (db.ttl(TOKENS), set(db.zrange(TOKENS, 0, -1))) == (-1, {b"new", b"edge", b"old-7"})
 
 
@@ -119,6 +119,6 @@ def test_tokens_work_on_a_cluster(make):
         assert queue._schedules.apply(queue._store, change, b"3")
         queue.remove_schedule("digest")
         assert not queue._schedules.apply(queue._store, change, b"3")
-        queue._store.tokens.drop_lapsed()
+        queue._store.steps.drop_lapsed_tokens()
         assert waiting(queue) == {"a": (1000, None)}
         queue.shutdown()

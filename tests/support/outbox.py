@@ -21,8 +21,11 @@ def removing(task):
 
 def send(scheduler, changes, withdraw=lambda ticket: False):
     """`changes` are by their tokens. Returns those that were made."""
-    steps = scheduler._store.tokens.apply(changes, withdraw)
-    return [change for _, made in steps for change, _ in made]
+    rows, outcomes = [*changes.items()], []
+    while len(outcomes) < len(rows):
+        outcomes += scheduler._store.steps.take_once(rows[len(outcomes) :], withdraw)
+    pairs = zip(changes.values(), outcomes, strict=True)
+    return [change for change, outcome in pairs if outcome and outcome.results != [None]]
 
 
 class ListOutbox:

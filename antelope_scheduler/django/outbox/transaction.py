@@ -1,8 +1,8 @@
 """`atomic`, and the rows that the calls inside it become."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Protocol, TypeVar, overload
+from contextlib import _GeneratorContextManager, contextmanager
+from typing import Any, TypeVar, overload
 
 from django.apps import apps
 from django.core.exceptions import ImproperlyConfigured
@@ -15,19 +15,17 @@ from ...schedules.control import ScheduleChange
 from ...store.plain.queue import needs_lua
 from ...store.queue import Change
 from . import table
-from .delivery import OUTBOX, Written, is_in_test_case
+from .delivery import OUTBOX, is_in_test_case
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-class Atomic(AbstractContextManager[None], Protocol):
-    def __call__(self, function: Function, /) -> Function: ...
 
 
 @overload
 def atomic(using: Function) -> Function: ...
 @overload
-def atomic(using: str | None = None, savepoint: bool = True, durable: bool = False) -> Atomic: ...
+def atomic(
+    using: str | None = None, savepoint: bool = True, durable: bool = False
+) -> _GeneratorContextManager[None]: ...
 def atomic(using: Any = None, savepoint: bool = True, durable: bool = False) -> Any:
     """Django's `transaction.atomic`, which also covers the changes that it makes to the queue."""
     if callable(using):
@@ -45,15 +43,15 @@ def _atomic(using: str | None, savepoint: bool, durable: bool) -> Iterator[None]
         return
     block = _Block(connection)
     with transaction.atomic(using, savepoint, durable):
-        connection.on_commit(block.written)
+        connection.on_commit(block)
         token = TRANSACTION.set(block)
         try:
             yield
         finally:  # This comes before the commit, so calls from `on_commit` go straight to Redis.
             block.is_open = False
             TRANSACTION.reset(token)
-    if block.written.tokens and is_in_test_case(connection):
-        OUTBOX.after_commit()
+    if is_in_test_case(connection):
+        block()
 
 
 def _check(connection: table.Connection) -> None:
@@ -74,12 +72,17 @@ def _check(connection: table.Connection) -> None:
 
 
 class _Block:
-    """An outermost `atomic()`, as the core sees it."""
+    """An outermost `atomic()`. It is its own `on_commit` callback, so Django keeps it for exactly
+    as long as its rows have neither been committed nor rolled back."""
 
     def __init__(self, connection: table.Connection) -> None:
         self.connection = connection
-        self.written = Written()
+        self.outbox_tokens: set[str] = set()
         self.is_open = True
+
+    def __call__(self) -> None:
+        if self.outbox_tokens:
+            OUTBOX.after_commit()
 
     def write(self, scheduler: object, change: Change | ScheduleChange) -> None:
         if scheduler is not default_scheduler:
@@ -91,4 +94,4 @@ class _Block:
                 "atomic() was entered on another thread, whose transaction this call cannot join; "
                 "make the call on that thread"
             )
-        self.written.tokens.add(table.insert(self.connection, change))
+        self.outbox_tokens.add(table.insert(self.connection, change))

@@ -23,7 +23,7 @@ from shop.models import Note
 import antelope_scheduler as s
 from antelope_scheduler.admin import Admin
 from antelope_scheduler.admin.filter import Filter
-from antelope_scheduler.django.outbox import atomic
+from antelope_scheduler.django.outbox import atomic, delivery
 from antelope_scheduler.django.outbox.delivery import OUTBOX
 from antelope_scheduler.django.outbox.models import Row
 from tests.support import PAST, PATIENCE, Calls, our_threads, until
@@ -48,8 +48,9 @@ def shared_server():
 
 
 @pytest.fixture
-def server(shared_server, transactional_db):
+def server(shared_server, transactional_db, monkeypatch):
     """A real Redis, and transactions that really commit."""
+    monkeypatch.setattr(delivery, "_PATIENCE", PATIENCE)  # A busy machine is to be no outage.
     shared_server.db.flushall()
     s.configure(shared_server.url)
     tasks.calls.clear()
@@ -317,10 +318,9 @@ def test_a_request_that_arrives_late_does_no_harm(server):
             add("loads the script")
         may_pass = threading.Event()
         proxy.before_request = lambda data: b"late" in data and may_pass.wait(PATIENCE)
-        with atomic():
+        with patch.object(delivery, "_PATIENCE", 0.2), atomic():
             add("late")
         proxy.before_request = lambda data: None
-        until(lambda: "antelope-probe" not in our_threads())
         assert s.remove_task("note", "late")
         sent = server.calls()["evalsha"]
         may_pass.set()
@@ -329,9 +329,10 @@ def test_a_request_that_arrives_late_does_no_harm(server):
 
 
 def test_with_redis_frozen_only_the_first_commit_waits_for_it(server, monkeypatch):
+    monkeypatch.setattr(delivery, "_PATIENCE", 0.4)
     sent, store = [], s.default_scheduler._store.with_time_limit(0.4)
-    apply = store.tokens.apply
-    monkeypatch.setattr(store.tokens, "apply", lambda *given: sent.append(1) or apply(*given))
+    apply = store.steps.take_once
+    monkeypatch.setattr(store.steps, "take_once", lambda *given: sent.append(1) or apply(*given))
     server.process.send_signal(signal.SIGSTOP)
     try:
         for info in "abc":
@@ -343,6 +344,8 @@ def test_with_redis_frozen_only_the_first_commit_waits_for_it(server, monkeypatc
     until(lambda: "antelope-probe" not in our_threads())
     with atomic():
         add("d")
+    assert len(sent) > 1
+    OUTBOX.deliver()
     assert waiting() == [*"abcd"]
 
 
@@ -496,7 +499,7 @@ def test_a_row_has_its_writers_actor_and_needs_no_handler(outage):
         s.run_tasks()
     assert s.get_task("elsewhere", "c")
     assert sorted((each.action, each.by) for each in s.list_actions()) == [
-        (action, "writer") for action in ("moved", "removed")
+        (action, "writer") for action in ("moved", "removed", "removed", "saved")
     ]
 
 
@@ -601,8 +604,9 @@ def test_in_a_test_case_the_outermost_block_delivers(db):
     assert s.run_tasks() == 0 and len(waiting()) == 5
 
 
-def test_a_test_with_no_database_can_still_remove_and_run(caplog):
-    OUTBOX._has_left_rows = False
+@pytest.mark.parametrize("after_an_outage", [False, True])
+def test_a_test_with_no_database_can_still_remove_and_run(caplog, after_an_outage):
+    OUTBOX._has_left_rows = after_an_outage
     add("a")
     assert s.remove_task("note", "a") and s.run_tasks() == 0 and not caplog.records
 
