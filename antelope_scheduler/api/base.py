@@ -154,16 +154,19 @@ class Base:
 
     def _apply_first(self, changes: list[Change], meanwhile: Meanwhile = None) -> list[Any]:
         """The answers or errors of the first few tasks. A single change is answered whole."""
+        if len(changes) == 1 and changes[0].step == "add":  # The rest would slow it by a twentieth.
+            reply = self._workers.note(changes[0], self._store.apply(changes, meanwhile)[0])
+            return [reply] * len(changes[0].tasks) if isinstance(reply, Exception) else reply
         if self._outbox and any(change.step == "remove" for change in changes):
             try:
                 self._outbox.deliver()
             except SchedulerError as error:  # The database is down, which only removals need.
                 results: list[Any] = []
                 for each in changes:
-                    is_removal = each.step == "remove"
-                    results += (
-                        [error] * len(each.tasks) if is_removal else self._apply_first([each])
-                    )
+                    if each.step == "remove":
+                        results += [error] * len(each.tasks)
+                    else:
+                        results += self._apply_first([each])
                 return results
         store = self._store
         outcomes = store.apply_first(changes, _withdraw_for_move, meanwhile)

@@ -122,7 +122,7 @@ def test_calls_made_together_answer_as_sync_calls_do_in_that_order(make, atomic,
     ids=["reads", "reads with errors", "moves", "moves of one task", "a mix"],
 )
 def test_they_share_their_round_trips(make, proxy, calls, most_requests):
-    scheduler = make(proxy.url)
+    scheduler = make(proxy.url, history=10)  # Recording the moves and removals takes one more.
     scheduler.declare_handler("mail")
     scheduler.set_handler("failing", fail, retries=0)
     scheduler.add_tasks((name, 0, str(n)) for name in ("mail", "failing") for n in range(50))

@@ -201,12 +201,13 @@ def test_the_next_call_starts_a_server_that_was_killed(embedded, tmp_path, name)
     assert not socket.exists() and socket.parent.exists() == (socket.parent == folder)
 
 
-def test_a_server_that_nobody_uses_is_not_started_by_its_url(make, folder):
+def test_a_server_that_nobody_uses_is_not_started_by_its_url(make, folder, caplog):
     with private_server(folder) as url:
         scheduler = make(url)
         scheduler.stats()
     with pytest.raises(redis.ConnectionError):
         scheduler.stats()
+    assert "start" not in caplog.text
 
 
 def test_only_the_user_can_read_the_files(embedded, folder):
