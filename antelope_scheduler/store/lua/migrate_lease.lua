@@ -5,7 +5,7 @@ require('clock').write_even_if_full()
 -- The fence says which of its tasks are left. Another process may have moved them already.
 if (call('HGET', keys.old_fences, args.lease_id) or '') ~= args.fence then return end
 for _, record in ipairs(args.tasks) do
-  record.crashes, record.change = math.min(args.crashes + 1, leases.ALONE), '-'
+  record.crashes, record.change, record.permit = math.min(args.crashes + 1, leases.ALONE), '-', ''
   ending.conclude(record, {kind = 'interrupted'})
 end
 if args.next_fence then
