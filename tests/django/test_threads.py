@@ -76,7 +76,7 @@ async def job(info):
 
 async def main():
     await s.aio.enable_listener(concurrency=3)
-    await asyncio.sleep(600)
+    await asyncio.to_thread(await_note, "end the loop")
 
 if os.environ.get("ON_HOST"):
     asyncio.run(main())
@@ -110,3 +110,17 @@ def test_a_coroutine_that_outlasts_a_drain_waits_for_its_query(processes, leased
     assert leased.get_task("job", "x").state == "running"
     processes.note("go on")
     assert worker.wait(PATIENCE) == 0
+
+
+def test_a_coroutine_whose_loop_ends_waits_for_its_query(processes, leased):
+    processes.env |= {"TIMEOUT": "600", "ON_HOST": "yes"}
+    leased.declare_handler("job")
+    leased.add_task("job", 0, "x")
+    worker = processes.start(PROJECT + SLOW_QUERY)
+    processes.await_note("began")
+    processes.note("end the loop")
+    until(lambda: leased.stats().waiting or leased.stats().longest_running_age > 1.5)
+    assert leased.get_task("job", "x").state == "running"
+    processes.note("go on")
+    assert worker.wait(PATIENCE) == 0
+    assert leased.get_task("job", "x").state == "waiting"

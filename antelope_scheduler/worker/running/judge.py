@@ -60,6 +60,7 @@ class Judge:
             error.__cause__, error.__traceback__ = cause, cause.__traceback__
         if self._loop.ending:
             self._lifecycle.stop()
+            task._was_cut_short = True  # So its threads are waited for, too.
             report(logging.INFO, task, INTERRUPTED, "was cut short by exit; handing back")
             return INTERRUPTED
         failed = f"failed on attempt {task.attempt}"
