@@ -1,6 +1,7 @@
 """When a worker claims, and what it asks for."""
 
 import math
+from dataclasses import dataclass
 
 from ...model.clock import monotonic
 from ...model.limits import START_WITHIN
@@ -22,36 +23,25 @@ _MOST_RISKY = 4  # A worker has at most so many tasks that have been in two cras
 _ASK_AGAIN = 0.05  # A claim that must wait, as for a task that runs alone, does so in such steps.
 
 
+@dataclass
 class Claimer:
     """The dispatcher owns it. `Pace` says how many tasks to ask for, and `Bookmarks` where."""
 
-    def __init__(
-        self,
-        worker_id: str,
-        store: Store,
-        leases: Leases,
-        options: CheckedOptions,
-        mode: Mode,
-        handlers: Handlers,
-        batches: Batches,
-        pace: Pace,
-        upkeep: Upkeep,
-        loop: LoopSlots,
-        relay: Relay | None,
-    ) -> None:
-        self._worker_id = worker_id
-        self._clock = store.clock
-        self._leases = leases
-        self._options = options
-        self._mode = mode
-        self._handlers = handlers
-        self._batches = batches
-        self._pace = pace
-        self._upkeep = upkeep
-        self._loop = loop
-        self._relay = relay
-        self._alone = Alone(store, batches, nested=current_task() is not None)
-        self._bookmarks = mode.new_bookmarks()
+    _worker_id: str
+    _store: Store
+    _leases: Leases
+    _options: CheckedOptions
+    _mode: Mode
+    _handlers: Handlers
+    _batches: Batches
+    _pace: Pace
+    _upkeep: Upkeep
+    _loop: LoopSlots
+    _relay: Relay | None
+
+    def __post_init__(self) -> None:
+        self._alone = Alone(self._store, self._batches, nested=current_task() is not None)
+        self._bookmarks = self._mode.new_bookmarks()
         self._look_at = 0.0  # This is when to claim next, if nothing is heard before.
         self._backlog = True  # The last claim left something to scan.
         self.found_at = 0.0  # This is when a claim last took tasks.
@@ -128,7 +118,7 @@ class Claimer:
         self.take_returns()
         self._look_at, self._backlog = 0, True  # If the claim fails, it is tried again.
         batch = Batch(self._worker_id, self._handlers.read_scores, self._leases.claims_ahead)
-        horizon = self._mode.horizon(self._clock)
+        horizon = self._mode.horizon(self._store.clock)
         if not self._alone.admit(batch, self._bookmarks):
             self._look_at = monotonic() + _ASK_AGAIN
             return None
@@ -188,7 +178,7 @@ class Claimer:
         self._alone.note_claim(claimed.lease)
         self._upkeep.note_claim()
         self._handlers.report_foreign(claimed.foreign)
-        wait = min(self._options.poll_interval, self._mode.next_due_in(claimed, self._clock))
+        wait = min(self._options.poll_interval, self._mode.next_due_in(claimed, self._store.clock))
         if claimed.scan is None:
             self._backlog = not claimed.paused
         else:

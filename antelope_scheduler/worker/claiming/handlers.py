@@ -1,6 +1,7 @@
 """The handlers that a worker runs, kept up to date with what the application registers."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 
 from ...model.handlers import Observer, Registered, Registry
 from ...store import Store
@@ -9,22 +10,17 @@ from ..options import CheckedOptions
 from ..task import Wrapped
 
 
+@dataclass
 class Handlers:
     """The dispatcher owns it. `observers` are the worker's own, beside the application's."""
 
-    def __init__(
-        self,
-        store: Store,
-        own_store: Store,
-        registry: Registry,
-        options: CheckedOptions,
-        observers: Sequence[Observer],
-    ) -> None:
-        self._store = store
-        self._own_store = own_store  # Its calls give up sooner.
-        self._registry = registry
-        self._options = options
-        self._observers = observers
+    _store: Store
+    _own_store: Store  # Its calls give up sooner.
+    _registry: Registry
+    _options: CheckedOptions
+    _observers: Sequence[Observer]
+
+    def __post_init__(self) -> None:
         self._registered = Registered()
         self._sync_only = False
         self.by_name: dict[bytes, Wrapped] = {}  # It is replaced, and never changed.

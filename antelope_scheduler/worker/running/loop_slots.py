@@ -8,6 +8,7 @@ import asyncio
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import Context
+from dataclasses import dataclass
 
 from ...model.clock import monotonic
 from ...model.logs import log
@@ -24,26 +25,19 @@ _STAY_READY = 1  # A slow loop is given spare tasks for this many seconds after 
 _BLOCKED_AFTER = 0.25  # A loop is blocked when it is so many seconds later than two usual passes.
 
 
+@dataclass
 class LoopSlots:
     """`start_threads` gives sync handlers their slots, and says how many coroutines may start."""
 
-    def __init__(
-        self,
-        caller: Caller,
-        loop: Loop,
-        lifecycle: Lifecycle,
-        free_slots: FreeSlots,
-        context: Context,
-        start_threads: Callable[[], int],
-        tell: Callable[[Batch | None], None],
-    ) -> None:
-        self._caller = caller
-        self._loop = loop
-        self._lifecycle = lifecycle
-        self._free_slots = free_slots
-        self._context = context
-        self._start_threads = start_threads
-        self._tell = tell
+    _caller: Caller
+    _loop: Loop
+    _lifecycle: Lifecycle
+    _free_slots: FreeSlots
+    _context: Context
+    _start_threads: Callable[[], int]
+    _tell: Callable[[Batch | None], None]
+
+    def __post_init__(self) -> None:
         self._lock = threading.Lock()  # It guards `_asked_at`.
         self._asked_at: float | None = None  # It is set while a call of `_spawn` is on its way.
         self._wanted_at = 0.0  # Any thread notes here when a coroutine last had its turn.

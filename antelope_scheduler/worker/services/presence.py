@@ -3,6 +3,7 @@
 import json
 import os
 import socket
+from dataclasses import dataclass
 
 from ...model.clock import monotonic, now_ms
 from ...model.handlers import Registered, Registry
@@ -17,35 +18,31 @@ _RENEW_AFTER = 9  # The first message after so many seconds renews the entry, an
 _LEAST_PERIOD = 10
 
 
+@dataclass
 class Presence:
     """The dispatcher owns it. Making it puts the worker on the roster."""
 
-    def __init__(
-        self,
-        worker_id: str,
-        store: Store,
-        leases: Leases,
-        upkeep: Upkeep,
-        registry: Registry,
-        options: CheckedOptions,
-    ) -> None:
-        self._id = worker_id
-        self._store = store
-        self._leases = leases
-        self._upkeep = upkeep
-        self._registry = registry
-        self._options = options
+    _id: str
+    _store: Store
+    _leases: Leases
+    _upkeep: Upkeep
+    _registry: Registry
+    _options: CheckedOptions
+
+    def __post_init__(self) -> None:
         self._started_at = now_ms()
         # An entry lasts three periods. If two pass with no message, one is sent for it.
-        self._period = max(_LEAST_PERIOD, min(options.poll_interval, options.maintenance_interval))
-        self._made_from: tuple[Registered, frozenset[str]] = registry.snapshot(), frozenset()
+        self._period = max(
+            _LEAST_PERIOD, min(self._options.poll_interval, self._options.maintenance_interval)
+        )
+        self._made_from: tuple[Registered, frozenset[str]] = self._registry.snapshot(), frozenset()
         self._entry = self._sent_entry = self._describe(*self._made_from)
         self._offered_at: float | None = None
         self._renewed_at = monotonic()
         self._has_left = False
-        store.clock.now_ms()  # It learns here whether this machine's clock can be trusted.
-        leases.enrol(self._enrolment())
-        leases.heartbeat([])  # A script can write the entry even on a full Redis.
+        self._store.clock.now_ms()  # It learns here whether this machine's clock can be trusted.
+        self._leases.enrol(self._enrolment())
+        self._leases.heartbeat([])  # A script can write the entry even on a full Redis.
 
     def keep(self, overdue: frozenset[str]) -> None:
         """Call it between passes. `overdue` names the handlers that hang past their timeout."""
