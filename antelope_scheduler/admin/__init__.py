@@ -21,7 +21,7 @@ from ..schedules.views import View, views
 from ..store.admin.node import NodeListeners as NodeListeners
 from ..store.plain.queue import needs_lua
 from ..store.queue import Saved as Saved
-from . import audit, backup, changes, failed, inspection, overview, removal, search
+from . import audit, backup, changes, failed, inspection, overview, progress, removal, search
 from .backup_lines import Item
 from .filter import Filter, stored_task
 from .forgetting import Forgetting, Forgotten
@@ -85,6 +85,12 @@ class Admin:
         has_all = groups.add_retries(seconds)
         return groups.in_order(), has_all
 
+    def follow(self, action: audit.ActionRecord) -> progress.Progress:
+        return progress.follow(self._store, action)
+
+    def latest_retries(self) -> Iterator[audit.ActionRecord]:
+        return progress.latest_retries(self._store)
+
     def preview(self, action: BulkAction, wanted: Filter) -> tuple[Count, Filter]:
         """What `apply` would change, and the filter to give it, which spares later failures."""
         if action == "remove":
@@ -135,6 +141,9 @@ class Admin:
     def changed(self, action_id: str) -> Iterator[audit.ChangedTask]:
         """The tasks that an action changed. There are none if its list is gone, or was too long."""
         return audit.changed(self._store, action_id)
+
+    def reach(self) -> audit.Reach:
+        return audit.reach(self._store)
 
     def overview(self) -> overview.Overview:
         return overview.gather(self._store)

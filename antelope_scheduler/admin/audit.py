@@ -51,6 +51,21 @@ class ActionRecord:
     tasks: tuple[ChangedTask, ...] = ()  # the first 20 of those
 
 
+@dataclass(frozen=True)
+class Reach:
+    """How far back the history goes. A field is None if nothing of its kind is kept."""
+
+    attempts: datetime | None
+    actions: datetime | None
+    lists: datetime | None  # of the tasks that bulk actions changed
+
+
+def reach(store: Store) -> Reach:
+    keys = store.keys.history, store.keys.actions, store.keys.changed
+    attempts, actions, micros = (store.actions.score_at(key, 0) for key in keys)
+    return Reach(_time(attempts), _time(actions), _time(micros and micros / 1000))
+
+
 class _History(Place):
     def _read(self, key: bytes, after: Entry | None) -> Iterator[Page]:
         reader = self.store.reader

@@ -29,7 +29,7 @@ def run_now(
     ]
     if due_times:
         return "due" if min(due_times) <= now else _move(store, task, now, min(due_times))
-    if state.members or state.claim or state.failed_at is None:
+    if state.claim or state.failed_at is None:
         return _refusal(state)
     if shown not in (None, score_datetime(state.failed_at)):
         return "changed"

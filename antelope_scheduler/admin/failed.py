@@ -46,8 +46,8 @@ def retry(store: Store, wanted: Filter, over: float = 0) -> int:
 
 
 def retry_one(store: Store, failure: Entry) -> bool:
-    """Queue one task again, unless it has failed anew since it was read."""
-    if not store.queue.take_failed([failure], now := now_ms()):
+    """Queue one task again, unless it has failed anew since it was read. A next run stays."""
+    if not store.queue.take_failed([failure], now := now_ms(), beside=True):
         return False
     store.queue.wake()
     actions.record_one(store, "retried", failure[1], now)

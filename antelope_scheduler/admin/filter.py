@@ -3,12 +3,15 @@
 import json
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, Literal, TypedDict, get_args
 
 from ..model import clock, error_text, wire
 from ..model.clock import DueTime
+from ..model.error_text import ErrorText
 from ..model.errors import InvalidValue
+from ..store.failures import Kind
 from .match import Match
 from .where import AnyOf, Fields
 from .where import Where as Where
@@ -31,6 +34,22 @@ class Conditions(TypedDict, total=False):
     due_before: DueTime | None
     group: str | None
     failed_before: datetime | None
+
+
+@dataclass
+class Group:
+    """A group of failures, or one message of it. It learns its name from a task that it meets."""
+
+    id: str
+    name: str | None = None  # such as `mail, TimeoutError`
+
+    def has(self, member: bytes, error: ErrorText) -> bool:
+        kind = Kind(wire.split(member)[1] or b"", error.type, error.place)
+        line = error.line if "-" in self.id else None
+        if kind.id(line) != self.id:
+            return False
+        self.name = f"{wire.to_text(kind.handler)}, {(line or kind.type or 'no exception')[:200]}"
+        return True
 
 
 class Filter:
@@ -56,7 +75,7 @@ class Filter:
         self.fields = None if where is None else Fields(where)
         self.state = _state(state)
         self._error = (error or "").casefold() if _encoded("error", error) else None
-        self.group = group if _encoded("group", group) is not None else None
+        self.group = None if _encoded("group", group) is None else Group(str(group))
         self.due_after = -math.inf if due_after is None else score_of("due_after", due_after)
         self.due_before = math.inf if due_before is None else score_of("due_before", due_before)
         if self.due_after > self.due_before:
@@ -86,7 +105,9 @@ class Filter:
         self.reads_error = self._error is not None or self.group is not None
 
     def narrowed(self, **conditions: Any) -> "Filter":
-        return Filter(**self.given | conditions)
+        narrower = Filter(**self.given | conditions)
+        narrower.group = narrower.group if "group" in conditions else self.group
+        return narrower
 
     def older_than(self, seconds: float) -> "Filter":
         """This filter, for only those tasks that failed at least so long ago."""
@@ -117,7 +138,10 @@ class Filter:
         """Whether anything in that state can be selected. For an attempt it is `"attempt"`."""
         if self.given.keys() & {"due_after", "due_before"} and state != "waiting":
             return False
-        if self.given.keys() & {"group", "failed_before"} and state != "failed":
+        if "failed_before" in self.given and state != "failed":
+            return False
+        # A group's tasks that are between retries are selected only when they are asked for.
+        if self.group and state != "failed" and not state == self.state == "waiting":
             return False
         if state == "running" and self.reads_error:
             return False
@@ -145,6 +169,9 @@ class Filter:
             return False
         return self._error in error_text.parse(error).words.casefold()
 
+    def fits_failure(self, member: bytes, error: ErrorText) -> bool:
+        return self.fits_error(error) and (not self.group or self.group.has(member, error))
+
     def sift(self, texts: Sequence[bytes]) -> list[bytes]:
         """Quickly leave out most of the texts in which `match` or `where` would find nothing."""
         condition = self.match or self.fields
@@ -152,7 +179,8 @@ class Filter:
 
     def in_words(self) -> str:
         """Such as `handler "mail", where userId=7`."""
-        return ", ".join(_in_words(name, value) for name, value in self.given.items()) or "anything"
+        given = self.given | ({"group": self.group.name} if self.group and self.group.name else {})
+        return ", ".join(_in_words(name, value) for name, value in given.items()) or "anything"
 
 
 def _encoded(name: str, text: str | None) -> bytes | None:

@@ -2,19 +2,19 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import dropwhile, islice, repeat
 from typing import Any
 
 from ..model import wire
 from ..model.clock import now_ms, score_datetime
 from ..model.data import decode as decode_data
+from ..model.error_text import ErrorText
 from ..model.js_json import stringify
 from ..model.records import TaskRecord
 from ..model.wire import PARKING, Entry
 from ..schedules.views import View, views
 from ..store import Store
-from ..store.failures import Kind
 from ..store.paging import Page, chunked
 from ..store.queue import Failure
 from .filter import Filter
@@ -29,6 +29,7 @@ class Count:
     waiting: int = 0
     running: int = 0
     failed: int = 0
+    fingerprint: int = field(default=0, compare=False)  # of those found, and their times
 
     @property
     def total(self) -> int:
@@ -116,14 +117,14 @@ class Waiting(_Tasks):
         if not wanted.reads_error:
             return chosen
         errors = self._errors(chosen)
-        return [entry for entry in chosen if wanted.fits_error(errors.get(entry[1]))]
+        return [e for e in chosen if e[1] in errors and wanted.fits_failure(e[1], errors[e[1]])]
 
     def describe(self, entries: list[Entry]) -> Iterator[TaskRecord]:
         errors, data = self._errors(entries), map(decode_data, self._data(entries))
         for score, member in entries:
             yield member_record(member, "waiting", score, error=errors.get(member), data=next(data))
 
-    def _errors(self, entries: list[Entry]) -> dict[bytes, str]:
+    def _errors(self, entries: list[Entry]) -> dict[bytes, ErrorText]:
         retries = _retries([member for _, member in entries])
         kept = self.store.failures.errors([*map(wire.retry_field, retries)])
         return {m: error[1] for m, error in zip(retries, kept, strict=True) if error and error[1]}
@@ -158,13 +159,10 @@ class Failed(_Tasks):
     def choose(self, entries: list[Entry]) -> list[Entry]:
         wanted, failures = self.wanted, self.store.failures
         chosen = super().choose([entry for entry in entries if entry[0] < wanted.failed_below])
-        if wanted.group is not None:
-            kinds = zip(chosen, failures.kinds(chosen), strict=True)
-            chosen = [entry for entry, kind in kinds if group_id(kind) == wanted.group]
-        if "error" in wanted.given:
-            described = failures.described(chosen)
-            chosen = [(each.at, each.task) for each in described if wanted.fits_error(each.error)]
-        return chosen
+        if not wanted.reads_error:
+            return chosen
+        pairs = zip(chosen, failures.errors_of(chosen), strict=True)
+        return [entry for entry, error in pairs if wanted.fits_failure(entry[1], error)]
 
     def describe(self, entries: list[Entry]) -> Iterator[TaskRecord]:
         data = map(decode_data, self._data(entries))
@@ -201,10 +199,6 @@ class KnownSchedules(Place):
         payload = stringify(schedule.payload).encode() if schedule else None
         member = f"{record.handler_name or ''}:{record.name}"
         return self.wanted(member.encode(errors="surrogateescape"), payload)
-
-
-def group_id(kind: Kind) -> str:
-    return wire.digest(repr(tuple(kind)).encode()).decode()
 
 
 def _tasks_of(members: Sequence[bytes]) -> list[bytes]:

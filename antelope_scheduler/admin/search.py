@@ -3,8 +3,9 @@
 import math
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
+from zlib import crc32
 
 from ..model import wire
 from ..model.clock import monotonic
@@ -57,7 +58,12 @@ def stream(places: list[Place]) -> Iterator[Any]:
 
 
 def count(places: list[Place]) -> Count:
-    return Count(*(sum(len(page.entries) for page in place.scan()) for place in places))
+    counts, fingerprint = [0] * len(places), 0
+    for index, place in enumerate(places):
+        for entries, *_ in place.scan():
+            counts[index] += len(entries)
+            fingerprint += sum(hash((crc32(member), score)) for score, member in entries)
+    return replace(Count(*counts), fingerprint=fingerprint)
 
 
 def page(places: list[Place], cursor: str | None, limit: int, seconds: float) -> Results:

@@ -4,6 +4,7 @@ import heapq
 from dataclasses import asdict
 from datetime import datetime
 from functools import partial
+from itertools import islice
 
 import click
 
@@ -24,6 +25,7 @@ from .common import (
 from .filters import filters
 from .records import Record, print_records
 
+_FOLLOWED = 10  # Following a retry reads all the attempts since then.
 NO_SUCH_TASK = "No such task; the info must match exactly. `list --match` finds it by a part."
 
 
@@ -64,12 +66,17 @@ def history(wanted: Filter, only_actions: bool, as_json: bool) -> None:
     """List the latest attempts, and who changed tasks. The oldest come first.
 
     Only workers that have configure(history=N) record attempts. With --json this prints only
-    attempts, or only actions if you add --actions.
+    attempts, or only actions if you add --actions. The latest bulk retries say how they have fared.
     """
     admin = Admin(warn_of_prefix(connect()))
     attempts = () if only_actions else admin.find(wanted, "attempts")
     actions = () if as_json and not only_actions else admin.find(wanted, "actions")
-    print_records(heapq.merge(attempts, actions, key=_time_of), as_json)
+    followed = {action.id for action in islice(admin.latest_retries(), _FOLLOWED)}
+    records = (
+        admin.follow(each) if isinstance(each, ActionRecord) and each.id in followed else each
+        for each in heapq.merge(attempts, actions, key=_time_of)
+    )
+    print_records(records, as_json)
     _explain_no_history(admin)
 
 
@@ -80,7 +87,9 @@ def _time_of(record: Record) -> datetime:
 def _explain_no_history(admin: Admin) -> None:
     if not admin.page(Filter(), "attempts", limit=1).items:
         click.echo(
-            "The history has no attempts; only workers with configure(history=N) keep it.", err=True
+            "The history has no attempts; only workers with configure(history=N) keep it. "
+            "It shows past attempts, who changed a task, and how a retry has fared.",
+            err=True,
         )
 
 

@@ -9,6 +9,7 @@ from textwrap import indent
 import click
 
 from ..admin.audit import ActionRecord, ChangedTask
+from ..admin.progress import FATES, Progress
 from ..model.error_text import one_line
 from ..model.records import TaskRecord
 from . import text
@@ -19,20 +20,40 @@ _HEADING = f"{'STATE':9}  {'DUE OR FAILED AT':20}  ATTEMPT  {'HANDLER':16}  INFO
 Record = TaskRecord | ActionRecord
 
 
-def print_records(records: Iterable[Record], as_json: bool = False, *, whole: bool = False) -> None:
+def print_records(
+    records: Iterable[Record | Progress], as_json: bool = False, *, whole: bool = False
+) -> None:
     """With `whole` it prints tracebacks and data, and cuts nothing."""
     if as_json:
-        sys.stdout.writelines(text.json_line(text.fields_of(record)) for record in records)
+        sys.stdout.writelines(text.json_line(_fields(record)) for record in records)
         return
     heading, widest = _HEADING, _WIDEST if sys.stdout.isatty() and not whole else sys.maxsize
     for each in records:
-        lines = (
-            _task(each, widest, whole) if isinstance(each, TaskRecord) else _action(each, widest)
-        )
+        if isinstance(each, Progress):
+            lines = _action(each.action, widest) + _fates(each)
+        elif isinstance(each, ActionRecord):
+            lines = _action(each, widest)
+        else:
+            lines = _task(each, widest, whole)
         sys.stdout.write(heading + lines)
         heading = ""
     if heading:
         click.echo("No tasks.", err=True)
+
+
+def _fields(record: Record | Progress) -> dict[str, object]:
+    if not isinstance(record, Progress):
+        return text.fields_of(record)
+    progress = {**record.counts, "last_due_at": record.last_due_at} if record.tasks else None
+    return text.fields_of(record.action) | {"progress": progress}
+
+
+def _fates(progress: Progress) -> str:
+    if not progress.tasks:
+        return "    which tasks these were is not in the history\n"
+    counts = ", ".join(f"{count:,} {FATES[fate]}" for fate, count in progress.counts.items())
+    last = f"; the last is due {text.when(progress.last_due_at)}" if progress.last_due_at else ""
+    return f"    {'over' if progress.is_over else 'under way'}: {counts}{last}\n"
 
 
 def _task(record: TaskRecord, widest: int, whole: bool) -> str:

@@ -68,7 +68,3 @@ def _candidates() -> Iterator[TaskRecord]:
         nearby = wanted.narrowed(due_after=due - MILLISECOND, due_before=due + MILLISECOND)
         yield from admin().find(nearby)
     yield from admin().find(wanted)
-
-
-def look_up(handler_name: str, task_info: str) -> TaskRecord | None:
-    return admin().get(handler_name, task_info)

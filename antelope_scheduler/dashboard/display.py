@@ -2,16 +2,19 @@
 
 import json
 import re
+from datetime import timedelta
 from typing import Any
 
 from flask import Blueprint, Response, request
 from markupsafe import Markup
 
-from ..model import error_text
+from ..admin.progress import FATES
+from ..model import clock, error_text
 from .common import link
 
 blueprint = Blueprint("display", __name__)
 blueprint.add_app_template_global(link)
+blueprint.add_app_template_filter(FATES.get, "as_a_fate")
 blueprint.add_app_template_filter(error_text.one_line)
 
 # Bytes that are not UTF-8, control characters, and the marks that turn the direction of text.
@@ -64,6 +67,15 @@ def number(count: int) -> str:
 @blueprint.app_template_filter()
 def counted(count: int, noun: str = "task") -> str:
     return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
+@blueprint.app_template_filter()
+def exact_span(duration: timedelta | float) -> str:
+    seconds, parts = clock.seconds("duration", duration), []
+    for size, unit in ((86_400, "d"), (3600, "h"), (60, "min")):
+        amount, seconds = divmod(seconds, size)
+        parts += [f"{amount:.0f} {unit}"] if amount else []
+    return " ".join([*parts, f"{seconds:g} s"] if seconds else parts)
 
 
 @blueprint.app_template_filter()

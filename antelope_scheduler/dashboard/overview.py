@@ -4,9 +4,10 @@ import math
 from dataclasses import dataclass
 from datetime import timedelta
 
-from flask import Blueprint, render_template, request
+from flask import Blueprint, g, render_template, request
 from werkzeug import Response
 
+from .. import acting_as
 from ..admin.overview import HORIZONS, NO_HANDLER, Overview
 from . import times
 from .common import admin, link, report, scheduler
@@ -56,13 +57,12 @@ def _bars(overview: Overview) -> list[Bar]:
     return bars
 
 
-@blueprint.post("/pause")
-def pause() -> Response:
-    scheduler().pause(request.args.get("handler"))
-    return report("paused", "")
-
-
-@blueprint.post("/resume")
-def resume() -> Response:
-    scheduler().resume(request.args.get("handler"))
-    return report("resumed", "")
+@blueprint.post("/<any(pause, resume):action>")
+def change(action: str) -> Response:
+    name, stats = request.args.get("handler"), scheduler().stats()
+    is_paused = stats.paused if name is None else name in stats.paused_handlers
+    if is_paused == (action == "pause"):  # Resuming what is not paused would end its holds.
+        return report(f"not-{action}d", "", about=name)
+    with acting_as(g.user):
+        (scheduler().resume if is_paused else scheduler().pause)(name)
+    return report(f"{action}d", "", about=name)

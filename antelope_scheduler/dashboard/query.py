@@ -8,8 +8,10 @@ from flask import request
 from ..admin.filter import Filter, parse_where
 from ..model.errors import InvalidValue
 from . import times
+from .common import admin
 
 _ARGUMENTS = ("q", "handler", "state", "error", "group", "after", "before", "zone", "failed_before")
+_OFFERS = 5
 # A phone curls the quotes that are typed on it.
 _QUOTED = r""""[^"]*"|'[^']*'|\u201c[^\u201d]*\u201d|\u2018[^\u2019]*\u2019"""
 _FIELD = rf"""[^\W\d][\w-]* ?= ?(?:{_QUOTED}|[^\s="]+)"""
@@ -46,7 +48,22 @@ def _search_box(text: str) -> dict[str, Any]:
     return {"match": text[1:-1] if is_quoted else text or None}
 
 
-def as_a_field(text: str) -> str | None:
+def other_searches(has_found_some: bool) -> list[tuple[str, str, dict[str, Any]]]:
+    """What may have been meant by this URL, each with its label, its text and its arguments."""
+    given: dict[str, Any] = arguments()
+    offers = []
+    if field := _as_a_field(given.get("q", "")):
+        offers.append(("the field", field, given | {"q": field}))
+    typed_in = "handler" if "handler" in given else "q"
+    if typed_in in given and not has_found_some:
+        part = given[typed_in].strip().casefold()
+        names = admin().handler_names() - {given.get("handler")}
+        for name in sorted(name for name in names if part in name.casefold())[:_OFFERS]:
+            offers.append(("the handler", name, given | {typed_in: None, "handler": name}))
+    return offers
+
+
+def _as_a_field(text: str) -> str | None:
     """What was probably meant by a text such as `customer: 7` or `who=Kim Lee`."""
     found = _NEARLY_A_FIELD.fullmatch(text.strip())
     if not found or _FIELDS.fullmatch(text.strip()):

@@ -1,16 +1,21 @@
 """The schedules, what they will fire, and pausing, triggering or removing one."""
 
+from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
 from zoneinfo import ZoneInfo
 
-from flask import Blueprint, abort, render_template, request
+from flask import Blueprint, abort, g, render_template, request
 from werkzeug import Response
 
+from .. import ScheduleRecord, acting_as, stringify
+from ..admin.filter import Filter
 from ..admin.ticks import UpcomingTick
+from ..model import wire
+from ..model.clock import iso
 from ..model.errors import InvalidValue
-from . import display, query, times
+from . import display, query, timeline, times
 from .common import admin, report, scheduler
 
 blueprint = Blueprint("schedules", __name__)
@@ -30,6 +35,8 @@ def show() -> str:
         arguments=query.arguments(),
         page=page,
         is_full=len(page.items) >= _ROWS,
+        changed=_record(request.args["about"]) if "about" in request.args else None,
+        other_searches=query.other_searches(bool(page.items) or "cursor" in request.args),
     )
 
 
@@ -76,24 +83,49 @@ def _ticks_from(
 def one() -> str:
     name = request.args["name"]
     record, schedule = admin().schedule(name) or (None, None)
-    return render_template("schedule.html", name=name, record=record, schedule=schedule)
+    quoted = stringify(name)  # Its actions have this text, and so do its ticks.
+    past = timeline.gather(Filter(match=quoted), timeline.HISTORY)
+    past.rows = [
+        row
+        for row in past.rows
+        if getattr(row.record, "schedule_name", None) == name
+        or f'"scheduleName":{quoted}' in (row.record.task_info or "")
+    ]
+    return render_template(
+        "schedule.html", name=name, record=record, schedule=schedule, timeline=past
+    )
+
+
+def _record(name: str) -> ScheduleRecord | None:
+    found = admin().schedule(name)
+    return found[0] if found else None
+
+
+@blueprint.app_template_filter()
+def version(record: ScheduleRecord) -> str:
+    """It changes with all that is shown of a schedule, apart from its ticks."""
+    settled = replace(record, last_tick=None, next_tick=None, skipped=0)
+    return wire.digest(ascii(settled).encode()).decode()
 
 
 @blueprint.get("/schedule-payload")
 def payload() -> Response:
     record = scheduler().get_schedule(request.args["name"])
     if not (record and record.schedule) or callable(record.schedule.payload):
-        abort(404, "No schedule of this name has its payload in Redis.")
+        abort(404)
     return display.whole_text(display.as_json(record.schedule.payload))
 
 
 @blueprint.post("/schedule-<any(pause, resume, trigger, remove):action>")
 def change(action: str) -> Response:
     name = request.args["name"]
-    outcome = _change(action, name)
-    if action == "remove" or "listed" in request.args:
-        return report(outcome, "schedules", **query.arguments(), cursor=request.args.get("cursor"))
-    return report(outcome, "schedule", name=name)
+    with acting_as(g.user):
+        outcome = _change(action, name)
+    tick = iso(admin().last_trigger(name)) if outcome == "trigger" else None
+    if outcome == "remove" or "listed" in request.args:
+        listed = query.arguments() | {"cursor": request.args.get("cursor")}
+        return report(outcome, "schedules", **listed, about=name, result=tick)
+    return report(outcome, "schedule", name=name, result=tick)
 
 
 def _change(action: str, name: str) -> str:
@@ -103,10 +135,10 @@ def _change(action: str, name: str) -> str:
         "trigger": scheduler().trigger_schedule,
         "remove": scheduler().remove_schedule,
     }
-    before = scheduler().get_schedule(name)
-    if not calls[action](name):
-        return "schedule-missing"
-    after = scheduler().get_schedule(name)
-    if action == "trigger" and before and after and after.skipped > before.skipped:
-        return "schedule-skipped"
-    return f"schedule-{action}"
+    before = _record(name)
+    if before and version(before) != request.args.get("shown"):
+        return "changed"
+    if not (before and calls[action](name)):
+        return "missing"
+    after = _record(name)
+    return "skipped" if action == "trigger" and after and after.skipped > before.skipped else action

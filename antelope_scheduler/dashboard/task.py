@@ -1,8 +1,9 @@
 """The screen of one task, and moving, running or cancelling it."""
 
-from datetime import datetime, timedelta
+from datetime import datetime
 
-from flask import Blueprint, abort, g, render_template
+from flask import Blueprint, abort, g, render_template, request
+from flask.typing import ResponseReturnValue
 from werkzeug import Response
 
 from ..admin.actions import acting_as
@@ -13,22 +14,24 @@ from .common import admin, report
 
 blueprint = Blueprint("task", __name__)
 
-_TYPING_TIME = timedelta(minutes=5)
-
 
 @blueprint.get("/task")
-def show() -> str:
+def show(problem: str = "") -> str:
     task, arguments = address.named(), address.arguments()
     if task is None:
         return render_template("task_gone.html", arguments=arguments)
     name, info = task
+    records = admin().everywhere(name, info)
     return render_template(
         "task.html",
         arguments=arguments,
         handler_name=name,
         info=info,
-        record=address.look_up(name, info),
+        records=records,
+        is_about_to_change=any(map(timeline.is_about_to_change, records)),
         timeline=timeline.gather(Filter(name, info=info), timeline.HISTORY),
+        about=times.read("about"),
+        problem=problem,
     )
 
 
@@ -37,39 +40,46 @@ def whole(part: str) -> Response:
     task = address.named()
     if task and part == "info":
         return Response(task[1].encode(errors="surrogateescape"), mimetype="text/plain")
-    record = address.look_up(*task) if task else None
-    if record is None:
-        abort(404, "This task has run, or was cancelled.")
-    return display.whole_text(
-        display.as_json(record.data) if part == "data" else record.error or ""
-    )
+    for record in admin().everywhere(*task) if task else ():
+        if part == "data":
+            return display.whole_text(display.as_json(record.data))
+        if record.error and record.state == request.args.get("state", record.state):
+            return display.whole_text(record.error)
+    abort(404)
 
 
 @blueprint.post("/task-<any(move, run, cancel):action>")
-def change(action: str) -> Response:
+def change(action: str) -> ResponseReturnValue:
+    try:
+        due = _new_due_time() if action == "move" else None
+    except InvalidValue as error:  # The question stays open, with what was typed.
+        return show(str(error)), 400
     task = address.named()
     with acting_as(g.user):
-        outcome = _change(action, *task) if task else "missing"
-    return report(outcome, "task", **address.arguments())
+        outcome, about = _change(action, *task, due) if task else ("missing", None)
+    return report(outcome, "task", **address.arguments(), about=about and about.isoformat())
 
 
-def _change(action: str, name: str, info: str) -> str:
+def _change(action: str, name: str, info: str, due: datetime | None) -> tuple[str, datetime | None]:
+    """The outcome, and the due time of the run that it is about.
+
+    Without the time that was shown, a renewal that has run since would lose next month's run.
+    """
     if action == "cancel":
-        removed = admin().apply("remove", Filter(name, info=info))
-        if removed.running:
-            return "cancelled-running"
-        return "cancelled" if removed.total else "missing"
-    # Without the time that was shown, a renewal that has run since would run for next month.
-    shown = _required("shown")
-    if action == "move":
-        return admin().move(name, info, _new_due_time(), shown=shown)
-    outcome = admin().run_now(name, info, shown=shown)
-    return "made-due" if outcome == "moved" else outcome
+        state, shown = request.args["state"], times.read("shown")
+        outcome: str = admin().cancel(name, info, state, shown)
+        if outcome == "cancelled":
+            outcome = {"failed": "purged", "running": "cancelled-running"}.get(state, outcome)
+        return outcome, shown
+    if due:
+        return admin().move(name, info, due, shown=_required("shown")), due
+    outcome = admin().run_now(name, info, shown=_required("shown"))
+    return "made-due" if outcome == "moved" else outcome, None
 
 
 def _new_due_time() -> datetime:
     due = _required("to")
-    if due < times.now() - _TYPING_TIME:  # A slip in the year must not make a task run at once.
+    if due < times.now():  # A slip must not make a task run at once.
         raise InvalidValue(f"{times.local(due)} has passed; choose a later time, or Run now")
     return due
 

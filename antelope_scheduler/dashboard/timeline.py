@@ -6,15 +6,18 @@ from there, and page.js merges what such links find into the list.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from flask import request
 
 from ..admin import search
+from ..admin.audit import Reach
 from ..admin.filter import Filter
+from ..admin.progress import Progress
 from ..model.clock import EPOCH, LAST_MS, to_datetime
-from . import address
+from ..model.records import TaskRecord
+from . import address, times
 from .common import admin, link
 
 HISTORY = ("attempts", "actions")
@@ -22,6 +25,7 @@ EVERYWHERE = ("waiting", "running", "failed", *HISTORY, "schedules")
 
 _ROWS = 60  # from all the places together
 _SECONDS = 0.25
+_SOON = timedelta(minutes=1)
 _CUT_FROM = 200  # A history keeps at least so many characters of an info, and then "...".
 
 
@@ -52,6 +56,8 @@ class Timeline:
     rows: list[Row] = field(default_factory=list)
     rests: list[Rest] = field(default_factory=list)
     scanned: int = 0
+    reach: Reach | None = None  # if it was to have rows from the history
+    is_about_to_change: bool = False
 
 
 def gather(wanted: Filter, places: Sequence[str]) -> Timeline:
@@ -67,7 +73,29 @@ def gather(wanted: Filter, places: Sequence[str]) -> Timeline:
         if page.cursor:
             timeline.rests.append(Rest(place, page.cursor, len(page.items) >= limit))
     timeline.rows.sort(key=lambda each: each.order)
+    if "attempts" in places:
+        timeline.reach = admin().reach()
+    if not timeline.rests:  # A refresh would start a long search anew.
+        tasks = (each.record for each in timeline.rows if each.place in ("waiting", "running"))
+        timeline.is_about_to_change = any(map(is_about_to_change, tasks))
     return timeline
+
+
+def of_progress(progress: Progress, fate: str | None) -> Timeline:
+    """The tasks of one action, or those of them that have come to this."""
+    tasks = [task for task in progress.tasks if fate in (None, task.state)]
+    first = max(0, request.args.get("cursor", 0, type=int))
+    rows = [
+        Row("changed", task.due_at, task, _url("attempts", task))
+        for task in tasks[first : first + _ROWS]
+    ]
+    rests = [Rest("changed", str(first + _ROWS), True)] if len(tasks) > first + _ROWS else []
+    rows.sort(key=lambda each: each.order)
+    return Timeline(rows, rests, is_about_to_change=not progress.is_over)
+
+
+def is_about_to_change(task: TaskRecord) -> bool:
+    return bool(task.due_at and task.due_at < times.now() + _SOON)
 
 
 def places_for(wanted: Filter) -> Sequence[str]:

@@ -80,10 +80,6 @@ class Failures:
         pairs = zip(page, errors, strict=True)
         return [Failure(at, task, *(error or (0, ""))) for (at, task), error in pairs]
 
-    def kinds(self, page: list[Entry]) -> list[Kind]:
-        pairs = zip(page, self.errors_of(page), strict=True)
-        return [Kind(task.partition(b":")[0], each.type, each.place) for (_, task), each in pairs]
-
     def trim(self) -> None:
         """Keep to `max_failed`, if it is set."""
         if self._most is None:

@@ -210,15 +210,15 @@ class Queue:
             self._link.call("ZADD", keys.retry_index, 0, field)
 
     def take_failed(
-        self, failures: list[Entry], due: float | Sequence[float] | None
+        self, failures: list[Entry], due: float | Sequence[float] | None, *, beside: bool = False
     ) -> list[Entry]:
         """Take up to CHUNK tasks out of the failed set, unless they have failed again since.
 
         With a due time, for all or for each, they are queued again, unless they wait or run.
-        Returns those that it took.
+        With `beside`, a next run is no obstacle. Returns those that it took.
         """
         failed_at, tasks = zip(*failures, strict=True)
-        taken = self.run(TakeFailed(tasks, failed_at, due_times(due, len(tasks))))
+        taken = self.run(TakeFailed(tasks, failed_at, due_times(due, len(tasks)), beside))
         return [failures[at] for at in taken]
 
     def pause(self, name: bytes | None) -> bool:

@@ -132,6 +132,7 @@ class TakeFailed(Script[list[int]]):
     tasks: Sequence[bytes]
     failed_at: Sequence[float]
     due_times: Sequence[float]  # empty if they are only deleted
+    beside_next_run: bool
 
 
 @dataclass(slots=True)

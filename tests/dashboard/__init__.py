@@ -77,7 +77,8 @@ class Screen(HTMLParser):
 
     def press(self, text, **typed):
         form = self.all("button", text)[0]["form"]
-        fields = {e["name"]: e.get("value", "") for e in self.all("input") if e["form"] is form}
+        inputs = [e for e in self.all("input") if e["form"] is form and e.get("type") != "checkbox"]
+        fields = {each["name"]: each.get("value", "") for each in inputs}
         response = self.client.post(self.url(form["action"]), data=fields | typed)
         if response.location:
             return visit(self.client, self.url(response.location))

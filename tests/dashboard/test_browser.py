@@ -1,10 +1,8 @@
 """The work of each screen, in Chromium. All of it happens behind a path prefix."""
 
-import os
-import shutil
 import socket
 import threading
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 from itertools import pairwise
 
@@ -13,58 +11,18 @@ import uvicorn
 from a2wsgi import WSGIMiddleware
 from fastapi import FastAPI
 from flask import Flask
-from playwright.sync_api import expect, sync_playwright
-from werkzeug.middleware.dispatcher import DispatcherMiddleware
-from werkzeug.serving import make_server
+from playwright.sync_api import expect
 
 from antelope_scheduler import Schedule, stringify
 from antelope_scheduler.dashboard import timeline
 from antelope_scheduler.dashboard.access import by_token
 
-from ..support import PATIENCE
 from . import FUTURE, USER, fail_tasks, infos, open_app
+from .conftest import LAN, in_flask, serving
 
 pytestmark = pytest.mark.slow
 
-# To the browser this is plain HTTP on a LAN, where it sends fewer headers than to the loopback.
-LAN = "queue.example.com"
-FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--no-proxy-server",
-    f"--host-resolver-rules=MAP {LAN} 127.0.0.1, MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 CUSTOMER = stringify({"customer": 4711})
-
-
-# Playwright keeps an event loop running in this thread, so it must not outlast the module.
-@pytest.fixture(scope="module")
-def browser():
-    program = shutil.which("chromium") or shutil.which("chromium-browser")
-    if program is None:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)("needs chromium on PATH")
-    expect.set_options(timeout=PATIENCE * 1000)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=FLAGS)
-
-
-@contextmanager
-def serving(application):
-    server = make_server("127.0.0.1", 0, application, threaded=True)
-    thread = threading.Thread(target=server.serve_forever, args=(0.01,))
-    thread.start()
-    try:
-        yield server.port
-    finally:
-        server.shutdown()
-        thread.join()
-
-
-def in_flask(app):
-    host = Flask(__name__)
-    host.wsgi_app = DispatcherMiddleware(host.wsgi_app, {"/ops/queue": app})
-    return serving(host)
 
 
 def behind_a_proxy(app):
@@ -93,28 +51,6 @@ def in_fastapi(app):
             thread.join()
 
 
-@pytest.fixture
-def browse(browser, queue):
-    """Opens a screen in a browser in Berlin. No script may fail, or be stopped by the policy."""
-    problems = []
-
-    def browse(path="", app=None, mount=in_flask, host="127.0.0.1", **options):
-        base = f"http://{host}:{stack.enter_context(mount(app or open_app(queue)))}/ops/queue/"
-        context = browser.new_context(base_url=base, timezone_id="Europe/Berlin", **options)
-        page = stack.enter_context(context).new_page()
-        page.on("pageerror", problems.append)
-        page.on("console", lambda note: "Security Policy" in note.text and problems.append(note))
-        page.clock.install()
-        page.goto(path)
-        expect(page.get_by_text("Times in Europe/Berlin")).to_be_visible()
-        page.wait_for_load_state()
-        return page
-
-    with ExitStack() as stack:
-        yield browse
-    assert problems == []
-
-
 def press(page, name):
     page.get_by_role("button", name=name, exact=True).click()
 
@@ -139,7 +75,7 @@ def test_it_works_behind_a_prefix(queue, browse, mount, host):
     expect(page.locator("main")).to_have_css("display", "flex")
     page.get_by_role("link", name=CUSTOMER).click()
     answer(page, "Cancel", "Cancel this task")
-    says(page, "Cancelled.")
+    says(page, "Cancelled th")
     assert infos(queue) == []
 
 
@@ -166,7 +102,7 @@ def test_the_overview_pauses_and_resumes(queue, browse):
     says(page, "The queue is paused")
     assert queue.stats().paused and not queue.stats().paused_handlers
     press(page, "Resume the queue")
-    says(page, "Resumed.")
+    says(page, "was resumed.")
     assert not queue.stats().paused
 
 
@@ -193,7 +129,7 @@ def test_the_page_outlasts_an_outage(make, own, browse):
     says(page, "Cannot reach Redis")
     own.start()
     page.clock.run_for(6000)
-    says(page, "Nothing has failed")
+    says(page, "No task lies failed")
 
 
 def test_a_search_gives_one_timeline_and_cancels_what_matches(queue, browse):
@@ -217,7 +153,7 @@ def test_a_search_gives_one_timeline_and_cancels_what_matches(queue, browse):
     page.get_by_role("link", name="Cancel all that match").click()
     says(page, "due from Fri 1 Jan 2100, 01:00:00")
     press(page, "Cancel 1 task")
-    says(page, "Cancelled 1 task.")
+    says(page, "Cancelled 1 task that")
     assert infos(queue, None) == ['{"customer":14711}', CUSTOMER]
 
 
@@ -267,7 +203,7 @@ def test_a_task_is_moved_and_run_in_a_zone_that_can_be_changed(queue, browse):
     says(page, f"by {USER}")
     assert queue.get_task("renew", "a").due_at == datetime(2099, 6, 1, tzinfo=UTC)
     answer(page, "Run now", "Run it now")
-    says(page, "The task is due now.")
+    says(page, "was made due now.")
     assert queue.stats().due == 1
 
 
@@ -282,12 +218,12 @@ def test_a_group_of_failures_is_retried_over_a_period_and_another_purged(queue, 
     page.get_by_role("link", name="Retry…").first.click()
     page.get_by_label("Spread them over").fill("30m")
     press(page, "Retry 3 tasks")
-    says(page, "Queued 3 tasks again.")
+    says(page, "You started a retry of 3 tasks of “mail, TimeoutError”")
     dues = [task.due_at for task in queue.list_tasks(state="waiting")]
     assert [round((b - a).total_seconds()) for a, b in pairwise(dues)] == [600, 600]
     page.get_by_role("link", name="Purge…").click()
     press(page, "Purge 1 task")
-    says(page, "Nothing has failed")
+    says(page, "No task lies failed")
 
 
 def test_a_schedule_is_shown_in_its_zone_and_controlled(queue, browse):
@@ -299,9 +235,9 @@ def test_a_schedule_is_shown_in_its_zone_and_controlled(queue, browse):
     says(page, "None while paused")
     assert queue.get_schedule("s").paused
     press(page, "Resume s")
-    says(page, "Resumed.")
+    says(page, "was resumed.")
     answer(page, "Trigger", "Fire a tick now")
-    says(page, "Triggered")
+    says(page, "was triggered once")
     assert queue.stats().due == 1 and not queue.get_schedule("s").paused
     answer(page, "Remove", "Remove this schedule")
     says(page, "There are no schedules")
@@ -318,7 +254,7 @@ def test_the_keyboard_is_enough(queue, browse):
     expect(page.get_by_text("It runs now")).to_be_hidden()
     for key in ("Enter", "Tab", "Enter"):
         page.keyboard.press(key)
-    says(page, "The task is due now.")
+    says(page, "was made due now.")
 
 
 def test_no_screen_is_wider_than_a_phone_or_asks_another_host(queue, browse):

@@ -23,7 +23,7 @@ def test_a_renewal_that_ran_meanwhile_is_not_run_for_next_month(queue, see, butt
     queue.add_task("renew", PAST, "a")
     screen = see(TASK)
     queue.run_tasks()
-    assert "has run or was moved" in screen.press(button, to="2099-01-01").text
+    assert "had run or was moved" in screen.press(button, to="2099-01-01").text
     assert due(queue).year == 2100
 
 
@@ -44,7 +44,7 @@ def test_a_task_that_has_started_is_not_queued_again(queue, see, gate, button):
     screen = see(TASK)
     queue.enable_listener()
     gate.entered.wait(1)
-    assert "the task is running" in screen.press(button, to="2099-01-01").text
+    assert "was running. This is how" in screen.press(button, to="2099-01-01").text
     assert infos(queue) == []
 
 
@@ -154,14 +154,16 @@ def test_a_schedule_that_has_gone_is_said_to_be_gone(queue, see, button):
     queue.save_schedule(Schedule("s", "@yearly", "renew", missed="skip"))
     screen = see("/schedule?name=s")
     queue.remove_schedule("s")
-    assert "no longer exists" in screen.press(button).text
+    assert "no longer existed" in screen.press(button).text
     assert infos(queue) == [] and queue.get_schedule("s") is None
 
 
 def test_a_tick_that_overlap_drops_is_not_reported_as_fired(queue, see):
     queue.save_schedule(Schedule("s", "@yearly", "renew", missed="skip", overlap="skip"))
     first = see("/schedule?name=s").press("Fire a tick now")
-    assert "Triggered" in first.text and "was skipped" in first.press("Fire a tick now").text
+    assert (
+        "was triggered once" in first.text and "was skipped" in first.press("Fire a tick now").text
+    )
 
 
 def test_the_page_works_on_fakeredis_and_in_plain_mode(fake):
@@ -171,5 +173,5 @@ def test_the_page_works_on_fakeredis_and_in_plain_mode(fake):
     assert "see what broke" in visit(client, "/").text
     for url in ("/search", "/failures", "/schedules", "/ticks"):
         assert "renew" in visit(client, url).text
-    visit(client, TASK).press("Run it now").press("Move it", to="2099-01-01")
+    visit(client, TASK).press("Retry it now").press("Move it", to="2099-01-01")
     assert due(fake).year == 2099

@@ -12,7 +12,7 @@ from . import FUTURE, fail_tasks, open_app, visit
 EMPTY = {
     "/": "Nothing is waiting",
     "/search": "The queue is empty",
-    "/failures": "Nothing has failed",
+    "/failures": "No task lies failed",
     "/schedules": "There are no schedules",
     "/ticks": "Nothing fires",
     "/task?handler=a&info=b": "is not waiting, running or failed",

@@ -58,7 +58,7 @@ def test_an_info_that_is_not_utf_8_is_shown_and_can_be_changed(queue, db, see):
     assert r"caf\xe9" in task.text
     task = task.press("Move it", to="2099-01-01 00:00")
     assert db.zscore(KEY, b"renew:caf\xe9") < FUTURE
-    assert "Cancelled." in task.press("Cancel this task").text
+    assert "Cancelled th" in task.press("Cancel this task").text
     assert db.zrange(KEY, 0, -1, withscores=True) == [(b"renew:caf\xe8", FUTURE)]
 
 
@@ -88,20 +88,20 @@ def test_a_16_mib_info_is_cut_has_a_short_url_and_can_be_cancelled(queue, client
     rest = client.get(task.url(task.all("a", "Show all 16,777,216")[0]["href"]))
     assert rest.mimetype == "text/plain"
     assert (len(rest.data), rest.data[-2:]) == (16 * 2**20, b"x2")
-    assert "Cancelled." in task.press("Cancel this task").text
+    assert "Cancelled th" in task.press("Cancel this task").text
     assert [info[-1] for info in infos(queue)] == ["1"]
 
 
 def test_the_url_of_a_long_task_outlasts_a_move(queue, see):
     queue.add_task("renew", FUTURE, "é" * 2000)
     task = see("/search").follow("ééé").press("Move it", to="2099-01-01 00:00")
-    assert "Moved." in task.text and "1 Jan 2099" in task.text
+    assert "was moved to" in task.text and "1 Jan 2099" in task.text
 
 
 @pytest.mark.parametrize("info", ["", " a\r\nb ", "a+b%20&c=d#e", "\x00\u202e", "../x"])
 def test_any_info_survives_its_link_and_its_form(queue, see, info):
     queue.add_tasks([("renew", FUTURE, info), ("renew", FUTURE + 1, "other")])
-    assert "Cancelled." in see("/search").follow("renew").press("Cancel this task").text
+    assert "Cancelled th" in see("/search").follow("renew").press("Cancel this task").text
     assert infos(queue) == ["other"]
 
 

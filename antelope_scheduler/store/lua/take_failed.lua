@@ -7,8 +7,9 @@ for at, place in ipairs(whereabouts.of(args.tasks)) do
   local task, due = args.tasks[at], args.due_times[at]
   -- It may have failed again since it was read. And one that waits or runs would run twice.
   local is_as_read = place.failed_at and tonumber(place.failed_at) == tonumber(args.failed_at[at])
-  if is_as_read and not (due and place.is_live) then
-    if due then call('ZADD', keys.queue, due, task) end
+  local is_beside = args.beside_next_run and not place.record and #place.members == 1 and place.members[1].retry == '-'
+  if is_as_read and (is_beside or not (due and place.is_live)) then
+    if due then call('ZADD', keys.queue, due, require('waiting').member(task, is_beside and '0' or '-')) end
     walks.note(task)
     errors.delete_failure(task)
     table.insert(taken, at - 1)

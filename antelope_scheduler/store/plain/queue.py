@@ -250,21 +250,24 @@ class PlainQueue(Queue):
             )
 
     def take_failed(
-        self, failures: list[Entry], due: float | Sequence[float] | None
+        self, failures: list[Entry], due: float | Sequence[float] | None, *, beside: bool = False
     ) -> list[Entry]:
         keys, tasks = self._keys, [task for _, task in failures]
         dues = dict(zip(tasks, due_times(due, len(tasks)), strict=False))
         # This also fails on a key of another type, where a transaction would go on.
-        waiting = self._waiting(tasks, 0)
+        waiting = dict(zip(tasks, self._waiting(tasks, 0), strict=True))
+        members = {task: task for task in tasks if not waiting[task]}
+        if beside:
+            members |= {t: wire.retry_member(0, t) for t in tasks if [*waiting[t]] == [t]}
         taken: list[Entry] = []
 
         def decide(scores: list[bytes | None]) -> list[Command]:
             taken[:] = [
                 failure
-                for failure, score, members in zip(failures, scores, waiting, strict=True)
-                if score and float(score) == failure[0] and not (dues and members)
+                for failure, score in zip(failures, scores, strict=True)
+                if score and float(score) == failure[0] and (failure[1] in members or not dues)
             ]
-            adds = [("ZADD", keys.queue, "NX", dues[task], task) for _, task in taken if dues]
+            adds = [("ZADD", keys.queue, "NX", dues[t], members[t]) for _, t in taken if dues]
             return [*adds, *self._deleting_failures([task for _, task in taken])]
 
         self._link.transact(("ZMSCORE", keys.failures, *tasks), decide)
