@@ -42,8 +42,10 @@ def remind(info: str) -> None:
 
 
 def deliver(info: str) -> None:
-    if json.loads(info)["event"] % 9 == 0:
-        raise ConnectionError("hooks.example.com answered 503 Service Unavailable")
+    event = json.loads(info)["event"]
+    if event % 3 == 0:
+        answer = "410 Gone" if event % 60 == 0 else "503 Service Unavailable"
+        raise ConnectionError(f"hooks.example.com answered {answer}")
 
 
 def task(handler: str, seconds: float, **fields: object) -> tuple[str, timedelta, str]:
@@ -97,12 +99,16 @@ def book_the_future(queue: Scheduler) -> None:
 
 
 def keep_busy(queue: Scheduler, ending: threading.Event) -> None:
-    """Reports take a while, and are asked for about as fast as their limit lets them run."""
-    limit = Limit("reports", concurrency=3)
+    """One tenant asks for many reports, and its limit keeps it out of the others' way."""
+    limit = Limit("reports", concurrency=2, by="customer")
     queue.set_handler("build-report", lambda info: ending.wait(dice.uniform(2, 4)), limit=limit)
-    queue.set_handler("deliver-webhook", deliver, retries=2, limit=Limit("webhooks", rate=20))
+    webhooks = Limit("webhooks", rate=20)
+    queue.set_handler("deliver-webhook", deliver, retries=3, wait=60, limit=webhooks)
     queue.set_handler("sync-rates", lambda info: time.sleep(0.05))
-    queue.add_tasks(task("build-report", 0, customer=n) for n in customers(25))
+    queue.add_tasks(task("build-report", 0, customer=5230, report=n) for n in range(30))
+    queue.add_tasks(task("deliver-webhook", 0, customer=n, event=n) for n in customers(18))
+    with acting_as("on-call@example.com"):
+        queue.retry_failed("send-reminder", match='"customer":1', over=timedelta(minutes=10))
     queue.enable_listener(concurrency=8)
     while not ending.wait(1):
         [customer] = customers(1)

@@ -22,11 +22,13 @@ with busy_queue() as url, sync_playwright() as playwright:
     browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=FLAGS)
     page = browser.new_page(viewport={"width": 1120, "height": 700}, timezone_id="UTC")
     time.sleep(5)  # The demo's worker gets busy.
-    page.goto(f"http://127.0.0.1:{server.port}/")
-    # The picture ends above the workers, whose names are those of this machine.
-    chart = page.locator(".columns").first.bounding_box()
-    clip = {"x": 0, "y": 0, "width": 1120, "height": chart["y"] + chart["height"] + 15}
-    page.screenshot(path=TARGET, clip=clip)
+    page.goto(f"http://127.0.0.1:{server.port}/failures")
+    # The picture has no path of this machine, and ends above the footer.
+    for place in page.locator("article code").all():
+        place.evaluate("code => code.textContent = code.textContent.split('/').pop()")
+    last = page.locator("article").last.bounding_box()
+    clip = {"x": 0, "y": 0, "width": 1120, "height": last["y"] + last["height"] + 15}
+    page.screenshot(path=TARGET, clip=clip, full_page=True)
     server.shutdown()
 
 print(f"Wrote {TARGET}, {TARGET.stat().st_size:,} bytes")
