@@ -149,7 +149,7 @@ class Bookmarks:
         ]
         stretches = self._order.arrange(behind, Stretch(MAIN, self._main, horizon))
         omits_limits = not self._limits.issubset(self._listed)
-        visits, share = self._lanes.plan(most, horizon)
+        visits, share = self._lanes.plan(most)
         is_lanes_turn = self._is_lanes_turn and self._lanes.has_work()
         return Plan(stretches, omits_limits, visits, share, is_lanes_turn and bool(visits))
 

@@ -68,7 +68,7 @@ class Lanes:
     def next_timer_in(self) -> float:
         return self._checklist.next_timer_in()
 
-    def plan(self, most: int, horizon: float) -> tuple[list[Visit], int]:
+    def plan(self, most: int) -> tuple[list[Visit], int]:
         """The visits for a claim of `most` tasks, and how many of those one lane may have."""
         if not (most and self._blocks):
             return [], 0
@@ -77,15 +77,12 @@ class Lanes:
         kinds = [islice(self._new, wanted), iter(self._checklist.doubtful(wanted))]
         pairs = zip_longest(*(kinds if self._is_new_next else reversed(kinds)))
         ready = [reason for pair in pairs for reason in pair if reason][:wanted]
-        blocks_each = wanted // max(1, len(ready))
-        visits = [
-            Visit(each, block) for each in ready for block in self._blocks[each][:blocks_each]
-        ]
+        depth = wanted // max(1, len(ready))
+        visits = [Visit(each, block) for each in ready for block in self._blocks[each][:depth]]
         # The settlement that travels with this claim may free one that was last seen to hold.
         holding = self._checklist.holding(max(0, min(wanted, FEW) - len(ready)))
         visits += (Visit(reason, self._blocks[reason][0]) for reason in holding)
-        share = math.ceil(most / max(1, len(ready)))
-        return [_up_to(horizon, visit) for visit in visits], share
+        return visits, math.ceil(most / max(1, len(ready)))
 
     def record(
         self,
@@ -128,10 +125,3 @@ class Lanes:
             if len(lane) > 1 and reason in self._new:
                 del self._new[reason]
                 self._checklist.doubt(reason)
-
-
-def _up_to(horizon: float, visit: Visit) -> Visit:
-    """The clock may have gone back since the block was passed."""
-    if visit.block and visit.block.last_score > horizon:
-        return visit._replace(block=visit.block._replace(last_score=horizon, last_member=b""))
-    return visit

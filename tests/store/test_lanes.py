@@ -8,8 +8,6 @@ import pytest
 from antelope_scheduler.store import checklist
 from antelope_scheduler.store.lanes import Block, Lanes, PassedBlock, Visit
 
-HORIZON = 10**9
-
 
 def block(first, last=None):
     return Block(first, b"", 0, first if last is None else last, b"member")
@@ -21,7 +19,7 @@ def backlog(lanes, reasons, blocks=100, start=0):
 
 def serve(lanes, holding=None):
     """A claim for one slot, which finishes the first block that is planned. Returns its reason."""
-    [visit, *_], _ = lanes.plan(1, HORIZON)
+    [visit, *_], _ = lanes.plan(1)
     lanes.record([Visit(visit.reason, None)], [], holding or {})
     return visit.reason
 
@@ -55,11 +53,11 @@ def test_a_stream_of_new_values_does_not_starve_a_backlog():
 
 def test_a_plan_is_small_and_shares_the_slots_out():
     backlog(lanes := Lanes(), values(3))
-    visits, share = lanes.plan(8, HORIZON)
+    visits, share = lanes.plan(8)
     assert (share, {visit.reason for visit in visits}) == (3, {*values(3)})
     backlog(lanes, values(10_000), blocks=1)
-    assert len(lanes.plan(2000, HORIZON)[0]) < 100
-    assert lanes.plan(0, HORIZON) == ([], 0)
+    assert len(lanes.plan(2000)[0]) < 100
+    assert lanes.plan(0) == ([], 0)
 
 
 @pytest.mark.parametrize("how", ["message", "timer"])
@@ -74,7 +72,7 @@ def test_a_lane_with_no_room_rests_until_it_may_have_some(monkeypatch, how):
         assert lanes.reopen(b"a") and not lanes.reopen(b"another worker's")
     else:
         now = 0.2
-        lanes.plan(1, HORIZON)
+        lanes.plan(1)
     assert lanes.has_work()
 
 
@@ -93,11 +91,6 @@ def test_sweeps_do_not_make_a_lane_grow_and_keep_it_in_order():
         for at in range(0, len(blocks), 25):
             lanes.record([], blocks[at : at + 25], {})
     while lanes:
-        starts.append(lanes.plan(1, HORIZON)[0][0].block.score)
+        starts.append(lanes.plan(1)[0][0].block.score)
         serve(lanes)
     assert starts == sorted(starts) and 100 <= len(starts) < 130
-
-
-def test_a_block_is_cut_at_the_horizon():
-    (lanes := Lanes()).record([], [PassedBlock(block(1, 9), [b"a"])], {})
-    assert lanes.plan(1, 5)[0] == [Visit(b"a", Block(1, b"", 0, 5, b""))]

@@ -305,7 +305,7 @@ class Machine(RuleBasedStateMachine):
 
     def plan_and_claim(self, worker, most, start):
         lanes = self.lanes[worker]
-        plan = Plan([Stretch(MAIN, start, NOW)], False, *lanes.plan(most, NOW))
+        plan = Plan([Stretch(MAIN, start, NOW)], False, *lanes.plan(most))
         request = Request(new_id(), most, plan, NOW)
         claimed = worker.claim(request)
         if claimed.scan is None:  # Redis had forgotten the worker's handlers

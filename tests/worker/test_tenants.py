@@ -13,7 +13,7 @@ from freezegun import freeze_time
 from antelope_scheduler import InvalidValue, Limit, Postpone, Scheduler
 from antelope_scheduler.cli import main
 
-from ..support import KEY, PAST, PATIENCE, Calls, until
+from ..support import KEY, PAST, PATIENCE, Calls, now_ms, until
 
 NO_POLLING = {"poll_interval": 600, "maintenance_interval": 600}
 ONE_EACH = Limit("api", concurrency=1, by="tenant")
@@ -151,6 +151,22 @@ def test_a_tenants_tasks_run_in_due_order_on_several_workers(make, calls, db, co
         each.shutdown()
     workers[0].run_tasks()
     assert db.keys() == []
+
+
+def test_a_tenants_tasks_are_not_claimed_ahead(leased, db, calls):
+    leased.set_handler("hook", lambda _: calls(db.zcard(KEY)), limit=ONE_EACH)
+    leased.add_tasks(("hook", PAST, info("a", n)) for n in range(30))
+    leased.run_tasks()
+    assert calls == list(range(29, -1, -1))
+
+
+def test_no_task_starts_before_its_time(leased):
+    early = Calls()
+    leased.set_handler("hook", lambda x: early(now_ms() < int(json.loads(x)["n"])), limit=ONE_EACH)
+    leased.enable_listener(concurrency=4)
+    first = int(now_ms()) + 50
+    leased.add_tasks(("hook", due, info(due, due)) for due in range(first, first + 150, 5))
+    assert not any(early.wait(30))
 
 
 def test_a_task_that_is_added_before_its_tenants_others_goes_first(leased, gate):

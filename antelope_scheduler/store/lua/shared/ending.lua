@@ -61,7 +61,7 @@ end
 -- The task has gone back to its old place, as this member or else not at all.
 local function note_returned(record, member)
   keep_crashes(record, member)
-  if member and record.permit then limits.note_put_back(record.permit, member) end
+  if member then limits.note_put_back(record.permit, member) end
   local score = record.score
   local range = ending.returned or {low = score, high = score}
   if tonumber(score) < tonumber(range.low) then range.low = score end
