@@ -82,16 +82,18 @@ def typed_aio_add_concurrent():
 
 
 def adopt():
-    @s.typed_handler("job", key="userId")
-    def job(id: str, userId: int, n: str): ...
-
     def measure():
         before = peak_megabytes()
         figures[""] = count / timed(job.adopt)
         figures["memory"] = peak_megabytes() - before
 
     count, figures = scaled(100_000), {}
+    s.declare_handler("job")
     s.add_tasks(("job", due, info) for due, info in enumerate(many_infos(count), FUTURE))
+
+    @s.typed_handler("job", key="userId")
+    def job(id: str, userId: int, n: str): ...
+
     figures["slowest"] = slowest_call(measure)
     assert db.hlen(s.default_scheduler._store.keys.data) == db.zcard(KEY) == count
     return figures

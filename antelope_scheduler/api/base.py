@@ -64,7 +64,7 @@ class Base:
         self._schedules = Control(
             self._timetable,
             lambda: self._store,
-            self._registry.known,
+            self._registry,
             lambda: self._settings.atomic_claim,
             actions.record_other,
         )

@@ -212,7 +212,7 @@ class Calls(IncidentCalls):
     def save_schedule(self, schedule: Schedule) -> None:
         """Store a schedule in Redis for every worker to run. It replaces one of the same name."""
         if open_transaction():
-            self._write(ScheduleChange(self._schedules.usable(schedule).name, schedule))
+            self._write(ScheduleChange(self._schedules.fit_to_save(schedule).name, schedule))
         else:
             self._schedules.save(schedule)
 

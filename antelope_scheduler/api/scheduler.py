@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Callable, Sequence
-from datetime import datetime
 from functools import cached_property
 from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
 
@@ -11,9 +10,7 @@ from ..model.clock import Duration
 from ..model.errors import InvalidType, InvalidValue
 from ..model.handlers import DEFAULT_WAIT, HandlerFunction, InfoCheck
 from ..model.limits import Limit
-from ..model.logs import log
 from ..model.waits import WaitStrategy
-from ..schedules.schedule import Schedule
 from .calls import Calls
 from .coroutines import AsyncScheduler
 
@@ -32,9 +29,6 @@ class TypedDecorator(Protocol):
 
 class Scheduler(Calls):
     """One queue. Takes the arguments of `configure`. Safe to use from any thread."""
-
-    # A layer whose handlers cannot take a tick raises from this, given a schedule's handler name.
-    _check_takes_ticks: Callable[[str], None] | None = None
 
     @cached_property
     def aio(self) -> AsyncScheduler:
@@ -94,33 +88,6 @@ class Scheduler(Calls):
             return handler
 
         return decorate
-
-    def add_schedule(self, schedule: Schedule) -> None:
-        """Have workers and `run_tasks` queue its ticks. It replaces a schedule of the same name."""
-        super().add_schedule(self._for_plain_handler(schedule))
-        if problem := schedule.zone_problem():
-            log.warning("The %s", problem)
-
-    def save_schedule(self, schedule: Schedule) -> None:
-        """Store a schedule in Redis for every worker to run. It replaces one of the same name."""
-        if isinstance(schedule, Schedule) and (problem := schedule.zone_problem()):
-            raise InvalidValue(problem)
-        super().save_schedule(self._for_plain_handler(schedule))
-
-    def materialize_due(self, schedule: Schedule, now: datetime | None = None) -> datetime:
-        """Queue the schedule's due ticks in one bounded observation. Returns its next cursor."""
-        return super().materialize_due(self._for_plain_handler(schedule), now)
-
-    def _for_plain_handler(self, schedule: Schedule) -> Schedule:
-        typed_names = self._registry.snapshot().info_checks
-        if isinstance(schedule, Schedule) and (name := schedule.handler_name) in typed_names:
-            raise InvalidValue(
-                f"a schedule needs a plain handler, and {name!r} is a typed one; "
-                "give it a handler that takes the tick and calls the function, or its add()"
-            )
-        if isinstance(schedule, Schedule) and self._check_takes_ticks:
-            self._check_takes_ticks(schedule.handler_name)
-        return schedule
 
 
 default_scheduler = Scheduler()

@@ -10,6 +10,7 @@ import click
 from .. import Backfill, Coalesce, Schedule, ScheduleRecord, Skip
 from ..admin import OVERLAPS, Admin, parse_missed
 from ..admin.filter import Filter
+from ..admin.ticks import check_takes_ticks
 from ..model.clock import now_ms, to_datetime
 from ..model.errors import InvalidValue
 from . import text
@@ -154,8 +155,8 @@ def save(name: str, cron: str, handler: str, **options: Any) -> None:
     """Store a schedule for every worker to run. It replaces any of the same name."""
     given = {key: value for key, value in options.items() if value is not None}
     schedule, scheduler = Schedule(name, cron, handler, **given), connect()
-    if application := loaded_application():  # Only that knows what kind of handler this is.
-        application._for_plain_handler(schedule)
+    if application := loaded_application():
+        check_takes_ticks(application, handler)
     scheduler.declare_handler(handler)
     before = scheduler.get_schedule(name)
     scheduler.save_schedule(schedule)

@@ -15,6 +15,7 @@ from django.utils import timezone
 from ..api.adding import NewTask
 from ..api.scheduler import default_scheduler
 from ..model.errors import InvalidValue
+from ..model.handlers import signature_of
 from ..model.limits import Limit
 from . import stored
 from .framework import BaseTaskBackend, base, signals, task_backends
@@ -181,13 +182,13 @@ def _refuse_a_task(handler_name: str) -> None:
         )
 
 
-default_scheduler._check_takes_ticks = _refuse_a_task
+default_scheduler._registry.tick_check = _refuse_a_task
 
 
 def _check_limit(task: Any, limit: object, alias: str) -> None:
     if not (isinstance(limit, Limit) and limit.by):
         return
-    parameters = [*inspect.signature(task.func).parameters.values()][task.takes_context :]
+    parameters = [*signature_of(task.func).parameters.values()][task.takes_context :]
     names = {each.name for each in parameters if each.kind is not each.VAR_POSITIONAL}
     if limit.by not in names and all(each.kind is not each.VAR_KEYWORD for each in parameters):
         raise ImproperlyConfigured(

@@ -95,6 +95,8 @@ class Registry:
         self._lock = threading.RLock()  # It guards the two below.
         self._now = Registered()
         self._snapshot: Registered | None = None
+        # A layer whose handlers cannot take a tick raises from this, given a handler's name.
+        self.tick_check: Callable[[str], None] | None = None
 
     def snapshot(self) -> Registered:
         """The caller must not change it."""
@@ -145,6 +147,15 @@ class Registry:
         if self._now.info_checks:
             self.check_info(name, task_info)
         return task
+
+    def check_takes_ticks(self, name: str) -> None:
+        if name in self._now.info_checks:
+            raise InvalidValue(
+                f"a schedule needs a plain handler, and {name!r} is a typed one; "
+                "give it a handler that takes the tick and calls the function, or its add()"
+            )
+        if self.tick_check:
+            self.tick_check(name)
 
     def add_middleware(self, middleware: Middleware) -> None:
         _check_middleware(middleware)

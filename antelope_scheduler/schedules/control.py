@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 from ..model import clock, wire
 from ..model.errors import InvalidType, InvalidValue
+from ..model.handlers import Registry
+from ..model.logs import log
 from ..store import Store
 from ..store.schedules import Stored, Write
 from .definition import Definition, build, to_save
@@ -34,43 +36,45 @@ class ScheduleChange(NamedTuple):
 
 
 class Control:
-    """Saves, changes and reads schedules. `known` raises for a handler name that is unknown."""
+    """Saves, changes and reads schedules."""
 
     def __init__(
         self,
         timetable: Timetable,
         store: Callable[[], Store],
-        known: Callable[[str], object],
+        registry: Registry,
         atomic_claim: Callable[[], bool],
         record: Callable[[Store, str, str | None, str, wire.Entry | None], None],
     ) -> None:
         self._timetable = timetable
         self._store = store
-        self._known = known
+        self._registry = registry
         self._atomic_claim = atomic_claim
         self._record = record  # It takes the action, the handler, the name, and any task made.
 
     def add(self, schedule: Schedule) -> None:
-        self._timetable.add(self.usable(schedule))
+        self._timetable.add(self._usable(schedule))
+        if problem := schedule.zone_problem():
+            log.warning("The %s", problem)
 
     def materialize(self, schedule: Schedule, now: datetime | None) -> datetime:
         at = clock.now_ms() if now is None else clock.to_ms("now", now)
         while True:
-            [step] = self._timetable.observe(self._store(), [self.usable(schedule)], at)
+            [step] = self._timetable.observe(self._store(), [self._usable(schedule)], at)
             if step.error:
                 raise step.error
             if step.look > -math.inf:  # Otherwise another observer came first.
                 return clock.to_datetime(step.plan.cursor.next * 1000 if step.plan else step.look)
 
     def save(self, schedule: Schedule) -> None:
-        self._save(self._store(), self.usable(schedule), b"")
+        self._save(self._store(), self.fit_to_save(schedule), b"")
 
     def remove(self, name: str) -> bool:
         wire.encode("schedule name", name)
         return self._remove(self._store(), name, b"")
 
     def apply(self, store: Store, change: ScheduleChange, token: bytes = b"") -> bool:
-        """Returns whether it changed anything. The schedule must have been checked by `usable`."""
+        """Returns whether it changed anything. The schedule must be `fit_to_save`."""
         if change.schedule:
             return self._save(store, change.schedule, token)
         return self._remove(store, change.name, token)
@@ -186,10 +190,16 @@ class Control:
             self._record(store, "removed", _handler(before), name, None)
         return is_removed or was_here
 
-    def usable(self, schedule: Schedule) -> Schedule:
+    def fit_to_save(self, schedule: Schedule) -> Schedule:
+        if problem := self._usable(schedule).zone_problem():
+            raise InvalidValue(problem)
+        return schedule
+
+    def _usable(self, schedule: Schedule) -> Schedule:
         if not isinstance(schedule, Schedule):
             raise InvalidType(f"{schedule!r} is not a Schedule; pass Schedule(name, cron, ...)")
-        self._known(schedule.handler_name)
+        self._registry.known(schedule.handler_name)
+        self._registry.check_takes_ticks(schedule.handler_name)
         check_overlap(schedule, self._atomic_claim())
         return schedule
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from antelope_scheduler import InvalidValue, Schedule
+from antelope_scheduler.schedules.control import ScheduleChange
 
 from ..support import fail
 
@@ -79,7 +80,8 @@ def test_an_interval_that_names_no_time_of_day_in_a_zone_is_saved(leased, interv
 def test_one_that_is_stored_with_a_zone_still_runs(leased, calls):
     leased.set_handler("job", calls)
     start = datetime.now(UTC) - timedelta(hours=1)
-    leased._schedules.save(
-        Schedule("a", "@every 1d", "job", missed="coalesce", timezone="Asia/Tokyo", start_at=start)
+    old = Schedule(
+        "a", "@every 1d", "job", missed="coalesce", timezone="Asia/Tokyo", start_at=start
     )
+    leased._schedules.apply(leased._store, ScheduleChange("a", old))
     assert leased.run_tasks() == 1

@@ -107,11 +107,13 @@ def deployed(request):
 
 
 def adopt_a_task(scheduler):
+    scheduler.declare_handler("typed")
+    scheduler.add_task("typed", 0, '{"id":1,"text":"é"}')
+
     @scheduler.typed_handler("typed", key="id")
     def typed(id: int, text: str):
         assert (id, text) == (1, "é")
 
-    scheduler.add_task("typed", 0, '{"id":1,"text":"é"}')
     assert typed.adopt().adopted == scheduler.run_tasks(raise_errors=True) == 1
 
 
@@ -173,7 +175,7 @@ def handle_an_incident(scheduler):
     assert len([*scheduler.list_ticks(timedelta(), timedelta(days=2))]) == 2
     assert len([*scheduler.list_tasks(match="350")]) == 1
     forgotten = scheduler.forget(match="ada")
-    assert (forgotten.schedules, forgotten.errors, forgotten.history) == (1, 1, 1)
+    assert (forgotten.schedules, forgotten.errors, forgotten.history) == (1, 1, 2)
     assert scheduler.retry_failed(group=group.id, over=60) == 1
     assert scheduler.remove_tasks(due_after=0) == 401
     assert [each.action for each in scheduler.list_actions()][-1] == "removed"

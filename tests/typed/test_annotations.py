@@ -50,15 +50,16 @@ DJANGO_TASK = """
 import django
 from django.conf import settings
 
+OPTIONS = {"limit": s.Limit(concurrency=1, by="order_id")}
 settings.configure(
     INSTALLED_APPS=["antelope_scheduler.django"],
-    TASKS={"default": {"BACKEND": "antelope_scheduler.django.TaskBackend"}},
+    TASKS={"default": {"BACKEND": "antelope_scheduler.django.TaskBackend", "OPTIONS": OPTIONS}},
 )
 django.setup()
 from django.tasks import task
 
-@task
-def send(order_id: Info) -> Receipt:
+@task(takes_context=True)
+def send(context: Info, order_id: Info) -> Receipt:
     note(order_id)
 
 send.enqueue(7)
