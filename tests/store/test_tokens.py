@@ -82,7 +82,7 @@ def test_no_script_has_too_many_words(leased, monkeypatch):
     ]
     mixed = [each for n in range(200) for each in (with_data[n], moving("a:1", PAST))]
     whole = Change.merged(with_data[:500])
-    send(leased, {b"%d" % n: change for n, change in enumerate([*with_data, *mixed, whole])})
+    send(leased, {b"%d" % n: change for n, change in enumerate([*with_data, *mixed, whole, whole])})
     assert leased.stats().waiting == 600 and max(sizes) <= MOST_WORDS
 
 

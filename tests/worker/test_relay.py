@@ -5,6 +5,7 @@ import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import redis
 
 from antelope_scheduler import Coalesce, Schedule
 from antelope_scheduler.schedules.control import ScheduleChange
@@ -125,6 +126,20 @@ def test_tasks_run_while_the_database_is_down(leased, calls, caplog, start):
     getattr(leased, start)()
     calls.wait(1)
     until(lambda: "Delivering the outbox failed" in caplog.text)
+
+
+def test_a_delivery_that_cannot_reach_redis_does_not_count(leased, calls):
+    outbox, failures = with_outbox(leased, calls), [redis.TimeoutError()] * 3
+
+    def fail_at_first():
+        if failures:
+            raise failures.pop()
+
+    outbox.before_reading = fail_at_first
+    add(leased, "cancelled", "kept")
+    outbox.commit(removing("job:cancelled"))
+    leased.enable_listener()
+    assert calls.wait(1) == ["kept"]
 
 
 def test_tasks_run_while_the_database_hangs(leased, calls, caplog, gate, monkeypatch):

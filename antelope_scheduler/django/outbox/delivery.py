@@ -25,6 +25,7 @@ from ...store.plain.queue import needs_lua
 from ...store.queue import Change, Changed
 from ...worker.batch import withdraw
 from ...worker.running.loop import running_loop
+from ..isolation import is_testing
 from . import table
 from .table import Connection
 
@@ -39,7 +40,7 @@ class DatabaseOutbox:
     def __init__(self) -> None:
         self._outage = Outage("Delivering the outbox after a commit")
         self._probe: tuple[Store, threading.Thread] | None = None
-        self._has_left_rows = False  # whether any commit in this process has
+        self.may_have_rows = False  # that this very process has written
         self._dropped_tokens_at = 0.0
 
     def after_commit(self) -> None:
@@ -49,7 +50,7 @@ class DatabaseOutbox:
                 return
         except Exception as error:
             self._outage.failed(error)
-        self._has_left_rows = True
+        self.may_have_rows = True
 
     def _deliver_quickly(self) -> bool:
         """Returns whether no row is left."""
@@ -87,14 +88,15 @@ class DatabaseOutbox:
 
     def deliver_batch(self, after: int = 0) -> int | None:
         store, connection, more = scheduler._store, table.database(), None
-        is_fake = type(store.settings.client).__module__.startswith("fakeredis")
+        # A test may be on the real database, whose rows its Redis must not swallow.
+        is_test = is_testing() or type(store.settings.client).__module__.startswith("fakeredis")
         try:
-            if self._has_left_rows or not is_fake:  # A fake must not swallow other processes' rows.
+            if self.may_have_rows or not is_test:
                 more = _deliver_batch_again_if_cut(store, connection, after)
         except DatabaseError as error:  # The command line and the page know only our errors.
             raise SchedulerError(f"cannot deliver the outbox: {error}") from error
         except (AssertionError, RuntimeError):  # This is how a test is refused the database.
-            if not is_fake:
+            if not is_test:
                 raise
         # A token must outlast its row, however long an outage has kept that from being deleted.
         is_empty = more is None and not _is_in_a_transaction(connection)

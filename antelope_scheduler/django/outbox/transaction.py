@@ -94,4 +94,5 @@ class _Block:
                 "atomic() was entered on another thread, whose transaction this call cannot join; "
                 "make the call on that thread"
             )
+        OUTBOX.may_have_rows |= not is_in_test_case(self.connection)
         self.outbox_tokens.add(table.insert(self.connection, change))

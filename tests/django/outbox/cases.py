@@ -54,6 +54,7 @@ def server(shared_server, transactional_db, monkeypatch):
     shared_server.db.flushall()
     s.configure(shared_server.url)
     tasks.calls.clear()
+    OUTBOX.may_have_rows = True  # as outside tests
     yield shared_server
     s.shutdown()
     until(lambda: not our_threads())
@@ -304,9 +305,12 @@ def test_a_row_that_was_sent_but_not_deleted_is_not_made_again(server):
     assert Row.objects.exists() and s.run_tasks() == 0 and not Row.objects.exists()
 
 
-def test_old_tokens_are_dropped(server):
+def test_old_tokens_are_dropped_once_no_row_can_need_them(server):
     server.db.zadd("{shop}:tokens", {"old": PAST})
     OUTBOX._dropped_tokens_at = 0
+    with transaction.atomic():  # Here a delivery deletes no rows.
+        s.run_tasks()
+    assert server.db.keys() != []
     s.run_tasks()
     assert server.db.keys() == []
 
@@ -591,6 +595,23 @@ def test_the_migration_matches_the_model(db):
 # These are on fakeredis, as a project's tests are by default.
 
 
+def test_in_a_test_case_aio_calls_leave_the_database_alone(db, monkeypatch):
+    """Their thread cannot see the test's transaction, and SQLite would have it wait for that."""
+    OUTBOX.may_have_rows = False
+    with atomic():
+        add("a")
+    monkeypatch.setattr(delivery.table, "read", None)
+    assert async_to_sync(s.aio.remove_task)("note", "a")
+
+
+def test_a_row_whose_commit_delivered_nothing_is_found_in_a_test(transactional_db, monkeypatch):
+    OUTBOX.may_have_rows = False
+    monkeypatch.setattr(OUTBOX, "after_commit", lambda: None)
+    with atomic():
+        add("a", PAST)
+    assert s.run_tasks() == 1
+
+
 def test_in_a_test_case_the_outermost_block_delivers(db):
     with transaction.atomic(), atomic():
         with atomic():
@@ -606,14 +627,17 @@ def test_in_a_test_case_the_outermost_block_delivers(db):
 
 @pytest.mark.parametrize("after_an_outage", [False, True])
 def test_a_test_with_no_database_can_still_remove_and_run(caplog, after_an_outage):
-    OUTBOX._has_left_rows = after_an_outage
+    OUTBOX.may_have_rows = after_an_outage
     add("a")
     assert s.remove_task("note", "a") and s.run_tasks() == 0 and not caplog.records
 
 
-def test_a_fakeredis_does_not_swallow_the_rows_of_other_processes(db):
+@pytest.mark.parametrize("is_real", [False, True])
+def test_a_tests_redis_does_not_swallow_the_rows_of_other_processes(db, shared_server, is_real):
+    if is_real:
+        s.configure(shared_server.url)
     with database_down("SELECT"), atomic():
         add("a")
-    OUTBOX._has_left_rows = False
+    OUTBOX.may_have_rows = False
     s.run_tasks()
     assert Row.objects.exists()
