@@ -42,13 +42,12 @@ class Failures:
     def errors(self, fields: list[bytes]) -> list[tuple[int, ErrorText] | None]:
         """The attempts and the error that are kept under each field, for failures and retries."""
         stored = self._link.call("HMGET", self._keys.errors, *fields) if fields else []
-        digests = [*{tracebacks.shared_digest(each) for each in stored if each}]
+        used = [tracebacks.shared_digest(each) if each else b"" for each in stored]
+        digests = [*set(used)]
         texts = self._link.call("HMGET", self._keys.tracebacks, *digests) if digests else []
         shared = dict(zip(digests, map(tracebacks.split_shared, texts), strict=True))
-        return [
-            tracebacks.unpack(each, shared[tracebacks.shared_digest(each)]) if each else None
-            for each in stored
-        ]
+        pairs = zip(stored, used, strict=True)
+        return [tracebacks.unpack(each, shared[digest]) if each else None for each, digest in pairs]
 
     def errors_of(self, page: list[Entry]) -> list[ErrorText]:
         """For entries of the failed set. Where none is kept, the error is empty."""

@@ -76,6 +76,7 @@ def test_the_stored_and_the_logged_text_are_what_python_prints(leased, caplog, h
     printed = ["".join(traceback.format_exception(*each.exc_info)) for each in caplog.records]
     assert [task.error for task in leased.list_tasks()] == printed
     assert len(printed) == 3
+    assert "attempt.py" not in printed[0]
 
 
 def render(info):

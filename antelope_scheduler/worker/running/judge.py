@@ -70,6 +70,8 @@ class Judge:
         if task._was_cut_short or task._cancelled is Cancelled.LEASE_LOST:
             report(logging.INFO, task, INTERRUPTED, "was cut short; handing back", error)
             return INTERRUPTED
+        if (ours := error.__traceback__) and ours.tb_next:
+            error.__traceback__ = ours.tb_next  # The frame that caught it tells the reader nothing.
         text = error_text.caught(error)
         kept = error_text.shortened(text)
         if task.is_last_attempt or isinstance(error, Abort):
