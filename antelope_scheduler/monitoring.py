@@ -21,7 +21,6 @@ from .model.clock import Duration, monotonic
 from .model.errors import InvalidValue, SchedulerError
 from .model.extras import needs_extra
 from .model.outcomes import Outcome
-from .schedules.views import skipped_ticks
 from .worker.task import Task
 
 with needs_extra("metrics", "prometheus-client"):
@@ -163,11 +162,7 @@ class Monitor:
             due = task._batch.score(task._index)
         except RedisError:
             due = None
-        late = None
-        if due is not None and due > 0:  # 0 means "at once", and not 1970
-            late = began - due / 1000
-            if late < 0:
-                late = 0
+        late = max(0, began - due / 1000) if due and due > 0 else None  # 0 means "at once".
         with self._tallying:
             tally = self._tallies[task._handler.name]
             tally.outcomes[outcome.label] += 1
@@ -270,7 +265,7 @@ def _read_queue(scheduler: Scheduler) -> Iterator[Sample]:
     yield "longest_running_age_seconds", "", {}, counts.longest_running_age or 0
     yield "paused", "", {}, int(counts.paused)
     yield "trimmed_failures", "_total", {}, counts.trimmed
-    yield "skipped_ticks", "", {}, skipped_ticks(store)
+    yield "skipped_ticks", "", {}, store.schedules.skipped()
     handlers = scheduler._registry.snapshot().handlers.values()
     limits = {str(each.limit.name): each.limit for each in handlers if each.limit}
     for name in [name for name, limit in limits.items() if limit.by]:

@@ -12,17 +12,18 @@ from importlib.util import find_spec
 from typing import Any
 
 from .api.scheduler import Scheduler, default_scheduler
-from .model import clock
+from .model import clock, wire
 from .model import data as task_data
 from .model.clock import DueTime, Duration
 from .model.data import Data
 from .model.errors import SchedulerError
 from .model.extras import needs_extra
 from .model.handlers import DEFAULT_WAIT, Handler
-from .model.wire import NODE_RETRIES
-from .store import upcoming
-from .worker.detached import detached_task
-from .worker.task import Task
+from .model.outcomes import DONE
+from .store.leases import Lease
+from .worker.batch import Batch
+from .worker.lifecycle import Lifecycle
+from .worker.task import CURRENT, Task, Wrapped
 
 with needs_extra("testing", "pytest freezegun 'fakeredis[lua]'"):
     import fakeredis
@@ -118,15 +119,15 @@ class _Journey:
     def go_on(self, attempts: int) -> None:
         """Call this after each run, with the attempts that it made."""
         self.attempts += attempts
-        store, now = self.scheduler._store, clock.now_ms()
-        due, next_due = upcoming.due_now_and_next(store, now)
+        views, now = self.scheduler._store.views, clock.now_ms()
+        due, _ = views.due_now(now)
         if due and attempts:  # The run may have made these due.
             self._run_again()
         elif now >= self._end:
             self.is_over = True
         else:
-            next_room = upcoming.next_room_in_a_rate(store, now) if due else math.inf
-            self._move_to(self._first_tick(now, min(next_due, next_room, self._end)))
+            next_room = views.next_room_in_a_rate(now) if due else math.inf
+            self._move_to(self._first_tick(now, min(views.next_due(now), next_room, self._end)))
 
     def _run_again(self) -> None:
         self._runs_here += 1
@@ -180,14 +181,23 @@ def fake_attempt(
     scheduler: Scheduler | None = None,
 ) -> Iterator[FakeAttempt]:
     """Give `current_task()` an attempt, for calling a handler directly. It needs no Redis."""
-    handler = Handler.checked(handler_name, str, NODE_RETRIES, DEFAULT_WAIT, None, None)
+    handler = Handler.checked(handler_name, str, wire.NODE_RETRIES, DEFAULT_WAIT, None, None)
+    name, due = handler_name.encode(), clock.due_score(due_time)
     # The real handler has the retries, which `is_last_attempt` goes by.
-    registered = (scheduler or _IN_USE[-1])._registry.snapshot().handlers
-    with detached_task(
-        registered.get(handler_name.encode(), handler),
-        task_info,
-        clock.count("attempt", attempt, least=1),
-        clock.due_score(due_time),
-        None if data is None else task_data.encode(data),
-    ) as task:
+    handler = (scheduler or _IN_USE[-1])._registry.snapshot().handlers.get(name, handler)
+    member = wire.member(name, task_info)
+    if clock.count("attempt", attempt, least=1) > 1:
+        member = wire.retry_member(attempt - 1, member)
+    text = None if data is None else task_data.encode(data)
+
+    batch = Batch("", lambda _: {})
+    lease = Lease(batch.lease.id, members=[member], scores=[due], data=[text], names=[name])
+    batch.fill(lease, {name: Wrapped.of(handler)})
+    batch.allow_starts_until(math.inf)
+    task = next(batch.starts(batch.groups[0], Lifecycle(lambda: None)))
+    token = CURRENT.set(task)
+    try:
         yield FakeAttempt(task)
+    finally:
+        CURRENT.reset(token)
+        batch.end(task, DONE)

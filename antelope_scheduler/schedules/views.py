@@ -105,11 +105,6 @@ def _outline(cursor: Cursor | None) -> Definition | None:
     return fields | {"missed": ["coalesce"]}
 
 
-def skipped_ticks(store: Store) -> int:
-    """The ticks that `overlap` has dropped, over the schedules that exist. One round trip."""
-    return store.schedules.skipped()
-
-
 def cursors_ahead(store: Store, now: float) -> list[str]:
     """Up to 100 schedules that a clock which was ahead has moved past their next tick."""
     names, soon = [], now + _CLOCKS_DIFFER_MS

@@ -1,7 +1,9 @@
 """The steps that a worker takes: claim, heartbeat, settle, recover. Each is one script."""
 
+import json
 import math
 import random
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -14,7 +16,6 @@ from ..model.outcomes import Outcome
 from . import tracebacks
 from .bookmarks import OVERLAP, Plan, Scan
 from .connection.link import Link, Meanwhile
-from .handler_table import handler_table
 from .keys import Keys
 from .queue import Failure
 from .scripts import Key, Reply, Script, Scripts, read_reply
@@ -138,7 +139,7 @@ class Leases:
 
     def set_handlers(self, limits: Mapping[bytes, Limit | None]) -> None:
         self._handlers = limits
-        self._table = handler_table(limits)
+        self._table = _handler_table(limits)
         self._table_version = wire.digest(self._table.encode())
         self._redis_has_table = False
 
@@ -299,6 +300,23 @@ class Leases:
             Settle(self._keys.channel, self._worker, self._history_size, reports)
             for reports in self._unsent.reports()
         ]
+
+
+def _handler_table(limits: Mapping[bytes, Limit | None]) -> str:
+    """Each handler's name and limit, in the form that claims read; see handlers.lua."""
+    fields: dict[str, str] = {}
+    handlers_under: defaultdict[Limit, list[bytes]] = defaultdict(list)
+    for name, limit in sorted(limits.items()):
+        fields[f"handler:{name.decode()}"] = f"limit:{limit.name}" if limit else ""
+        if limit:
+            handlers_under[limit].append(name)
+    for limit, names in handlers_under.items():
+        group = wire.digest(b":".join(names)).decode()  # see turns.lua
+        numbers = f"{limit.concurrency or 0} {limit.rate or 0} {math.ceil(limit.window * 1000)}"
+        fields[f"limit:{limit.name}"] = f"{numbers} {group}"
+        if limit.by:
+            fields[f"by:limit:{limit.name}"] = limit.by
+    return json.dumps(fields, ensure_ascii=False)
 
 
 def _hands_back(settlement: Settle) -> bool:

@@ -2,6 +2,10 @@
 
 A record is a key of its own, so that a transaction is undone only by a change to one of its own
 schedules. A saved schedule has its cursor in its record. Those in code share one hash of cursors.
+
+Redis Enterprise can hash a key by its last braces, where Redis takes the first. So a name with a
+`}`, such as `report/{acme}`, gets an alias without braces, which stands for it in the record's key.
+Such schedules have their own index of due times, which is part of the stored format.
 """
 
 import heapq
@@ -16,13 +20,15 @@ import redis
 from ..model.wire import UPDATE, Entry
 from .connection.link import Link
 from .keys import Keys
+from .paging import scan_hash
 from .queue import Queue
-from .schedule_aliases import alias_of, move_to_aliases
 from .scripts import Command
 
 _PAGE = 1000  # names in one read of an index
 _ITEMS = 1000  # in one command. Each is at most two arguments, and 3,000 are allowed.
 _TRIES = 3  # of one transaction, before it is halved
+# UTF-8 never has these two bytes, so no alias is the name of another schedule.
+_HIDE_BRACES = bytes.maketrans(b"{}", b"\xfe\xff")
 
 
 class Stored(NamedTuple):
@@ -60,7 +66,7 @@ class Schedules:
 
     def read(self, names: Sequence[bytes]) -> list[Stored]:
         """For up to 1,000 names."""
-        places = [*dict.fromkeys([*names, *map(alias_of, names)])]
+        places = [*dict.fromkeys([*names, *map(_alias_of, names)])]
         _, records, cursors, scores, aliased_scores = self._link.pipeline(
             # This fails on a key of another type, before a transaction could fail halfway.
             ("ZCARD", self._keys.queue),
@@ -72,7 +78,7 @@ class Schedules:
         record_at = dict(zip(places, records, strict=True))
         stored = []
         for name, cursor, *both in zip(names, cursors, scores, aliased_scores, strict=True):
-            place = alias_of(name) if record_at[name] is None else name
+            place = _alias_of(name) if record_at[name] is None else name
             due = min((float(score) for score in both if score is not None), default=math.inf)
             stored.append(Stored(record_at[place], cursor, due, place))
         return stored
@@ -97,7 +103,7 @@ class Schedules:
 
         With a `token`, it happens only once; see steps.py. Returns whether anything was written.
         """
-        place = name if alias_of(name) == name else self.read([name])[0].place
+        place = name if _alias_of(name) == name else self.read([name])[0].place
         write: Write | None = None
 
         def decide(record: bytes | None) -> list[Command]:
@@ -153,8 +159,18 @@ class Schedules:
         return set(names) - {write.name for write in made.values()}
 
     def _mend_slots(self, error: Exception, names: list[bytes]) -> bool:
-        """Returns whether the error was due to records in other slots, which have now moved."""
-        return "same slot" in str(error) and move_to_aliases(self._link, self._keys, names)
+        """Returns whether the error was due to records in other slots, which have now moved.
+
+        Version 2 of the keys had each record under its plain name. No transaction can span that
+        key and the alias. None is needed, as nobody can change the old one either.
+        """
+        link, keys, moved = self._link, self._keys, False
+        for name in names if "same slot" in str(error) else ():
+            if _alias_of(name) != name and (record := link.call("GET", keys.schedule(name))):
+                link.call("SET", keys.schedule(_alias_of(name)), record, "NX")
+                link.call("DEL", keys.schedule(name))
+                moved = True
+        return moved
 
     def _commands(self, writes: dict[bytes, Write]) -> list[Command]:
         """`writes` are by their places."""
@@ -180,8 +196,8 @@ class Schedules:
             batch.add(("MSET",), keys.schedule(place), write.record)
         if write.cursor:
             batch.add(("HSET", keys.cursors), write.name, write.cursor)
-        if place != alias_of(write.name):  # A record under the plain name wins over the other.
-            batch.add(("DEL",), keys.schedule(alias_of(write.name)))
+        if place != _alias_of(write.name):  # A record under the plain name wins over the other.
+            batch.add(("DEL",), keys.schedule(_alias_of(write.name)))
 
     def _write_indexes(self, batch: "_Batch", place: bytes, write: Write) -> None:
         keys, name = self._keys, write.name
@@ -193,7 +209,7 @@ class Schedules:
         if write.moved_at:
             batch.add(("ZADD", keys.schedules_moved), write.moved_at, name)
         # Most names are their own alias, and then this has the one index `schedules_due`.
-        index_by_place = {alias_of(name): keys.aliased_due, name: keys.schedules_due}
+        index_by_place = {_alias_of(name): keys.aliased_due, name: keys.schedules_due}
         for spelling, index in index_by_place.items():
             if spelling == place and write.due < math.inf:
                 batch.add(("ZADD", index), write.due, name)
@@ -205,6 +221,7 @@ class Schedules:
             batch.add(("ZREM", keys.schedules_wanted), name)
 
     def skipped(self) -> int:
+        """The ticks that `overlap` has dropped, over the schedules that exist."""
         return int(float(self._link.call("ZSCORE", self._keys.skipped, "total") or 0))
 
     def moved_after(self, time: float) -> list[bytes]:
@@ -215,12 +232,7 @@ class Schedules:
     def names(self, also: Iterable[bytes] = ()) -> Iterator[bytes]:
         """Every schedule's name once, in order."""
         # Of a schedule that only release 0.1.0 has run, there is nothing but its cursor.
-        in_code, cursor = set(also), None
-        while cursor != b"0":
-            cursor, words = self._link.call(
-                "HSCAN", self._keys.cursors, cursor or 0, "COUNT", _PAGE
-            )
-            in_code.update(words[::2])
+        in_code = {*also, *scan_hash(self._link, self._keys.cursors)}
         for name, _ in groupby(heapq.merge(sorted(in_code), self._indexed())):
             yield name
 
@@ -229,6 +241,11 @@ class Schedules:
         while page := self._link.call("ZRANGE", index, start, "+", "BYLEX", "LIMIT", 0, _PAGE):
             yield from page
             start = b"(" + page[-1]
+
+
+def _alias_of(name: bytes) -> bytes:
+    """Most names are their own alias."""
+    return name.translate(_HIDE_BRACES) if b"}" in name else name
 
 
 class _Batch:

@@ -1,5 +1,6 @@
 """Read-only views of a queue, each made of calls of bounded cost."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -42,8 +43,6 @@ class Counts:
 
 
 class ClaimedTask(NamedTuple):
-    """A claimed task."""
-
     score: float
     member: bytes
     worker: str
@@ -121,6 +120,18 @@ class Views:
             ("ZCOUNT", key, "-inf", now), ("ZRANGE", key, now, "-inf", *newest)
         )
         return count, float(last[1]) if last else now
+
+    def next_due(self, now: float) -> float:
+        """The score of the first member that is not due yet."""
+        range_ = (f"({now}", "+inf", "BYSCORE", "LIMIT", 0, 1, "WITHSCORES")
+        later = self._link.call("ZRANGE", self._keys.queue, *range_)
+        return float(later[1]) if later else math.inf
+
+    def next_room_in_a_rate(self, now: float) -> float:
+        """The next time at which a start stops counting. limits.lua describes the entries."""
+        starts = self._link.call("ZRANGE", self._keys.starts, 0, -1)
+        expiries = (int(entry.rpartition(b"\0")[2].split()[0]) for entry in starts)
+        return min((expiry for expiry in expiries if expiry > now), default=math.inf)
 
     def first_dated(self, now: float) -> float | None:
         """The earliest due time that has come, apart from small numbers that stand for "now"."""

@@ -1,27 +1,39 @@
-"""Arguments as the fields of a JSON object, by way of pydantic. No error here quotes a value."""
+"""Arguments as the fields of a JSON object, by way of pydantic.
+
+No error here quotes a value, as errors reach logs and Redis.
+"""
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+import traceback
+from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from inspect import Parameter
 from typing import Any, NotRequired
 
-from pydantic import AliasChoices, AliasPath, ConfigDict, PydanticUserError, TypeAdapter
+from pydantic import (
+    AliasChoices,
+    AliasPath,
+    ConfigDict,
+    PydanticUserError,
+    TypeAdapter,
+    ValidationError,
+)
 from pydantic.fields import FieldInfo
-from pydantic_core import to_json, to_jsonable_python
+from pydantic_core import ErrorDetails, to_json, to_jsonable_python
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes only this one.
 
 from ..model.errors import InvalidType, InvalidValue
-from . import marks
-from .problems import not_kept, not_valid
-from .values import same_fields
+from .values import BYTES, UNSET, mark_bytes, note_unset, restore_unset, same_fields, unmark_bytes
 
 Values = dict[str, Any]
 
 _AS_STORED = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-_BYTES, _UNSET = marks.BYTES.encode(), marks.UNSET.encode()
+_BYTES, _UNSET = BYTES.encode(), UNSET.encode()
 _NO_FACTORY = (None, list, dict, set)  # These always give the same.
+_MOST_PROBLEMS = 5  # in one message
+# Pydantic's own messages quote the input only through these parts of their context.
+_QUOTING = frozenset({"error", "encoding_error", "tag", "tz_actual"})
 
 
 class Fields:
@@ -37,7 +49,7 @@ class Fields:
         self._given_validator = _adapter(parameters, None).validator
         # These are the fields that `read` looks at.
         names = {*parameters, *(path[0] for each in parameters.values() for path in _aliases(each))}
-        self.names = frozenset(names | {name + marks.UNSET for name in names})
+        self.names = frozenset(names | {name + UNSET for name in names})
         self._old_names = {} if is_key else _old_names(parameters)
         parts = list(_parts(adapter.core_schema))
         self._field_names = names.union(*map(_field_names, parts))
@@ -51,7 +63,7 @@ class Fields:
         try:
             values = self._given_validator.validate_python(given, by_name=True)
         except Exception as error:
-            raise not_valid(error, self._field_names) from None
+            raise _not_valid(error, self._field_names) from None
         return self.store(values)
 
     def store(self, values: Values) -> Values:
@@ -65,7 +77,7 @@ class Fields:
                 for name, value in values.items()
                 if self._kept({name: value}, partial(self._read_alone, name)) is None
             ]
-            raise not_kept(lost or list(values))
+            raise _not_kept(lost or list(values))
         return fields
 
     def _kept(self, values: Values, read: Callable[[Values], Values]) -> Values | None:
@@ -87,7 +99,7 @@ class Fields:
                 fields[old_name] = fields.pop(name)
         if with_unset:
             for name, value in values.items():
-                marks.note_unset(fields, self._old_names.get(name, name), value)
+                note_unset(fields, self._old_names.get(name, name), value)
         return fields
 
     def _dump(self, values: Values, mode: str, with_unset: bool) -> Values:
@@ -107,7 +119,7 @@ class Fields:
             return self._dump({name: value}, "json", with_unset)[name]
         except ValueError:
             plain = self._dump({name: value}, "python", with_unset)[name]
-            return to_jsonable_python(marks.mark_bytes(plain))
+            return to_jsonable_python(mark_bytes(plain))
 
     def read(self, fields: Mapping[str, Any]) -> Values:
         """Unknown fields are ignored. An argument that has a default may be missing."""
@@ -124,21 +136,21 @@ class Fields:
                 return {name: value for one in each for name, value in one.items()}
             values: Values = self._validator.validate_json(text, by_name=True)
         except Exception as error:
-            raise not_valid(error, self._field_names) from None
+            raise _not_valid(error, self._field_names) from None
         if text.count(_UNSET):
             for name, value in values.items():
-                marks.restore_unset(fields, self._old_names.get(name, name), value)
+                restore_unset(fields, self._old_names.get(name, name), value)
         return values
 
     def _read_alone(self, name: str, fields: Mapping[str, Any]) -> Values:
         alone, stored_name = self._alone[name], self._old_names.get(name, name)
         stored = fields.get(stored_name)
-        unmarked = marks.unmark_bytes(stored)
+        unmarked = unmark_bytes(stored)
         if unmarked == stored:
             values = alone.validate_json(to_json(fields, inf_nan_mode="null"), by_name=True)
         else:
             values = alone.validate_python({name: unmarked}, strict=False, by_name=True)
-        marks.restore_unset(fields, stored_name, values.get(name))
+        restore_unset(fields, stored_name, values.get(name))
         return dict(values)
 
 
@@ -210,3 +222,38 @@ def _old_names(parameters: dict[str, Parameter]) -> dict[str, str]:
         if aliases:
             old_names[name] = aliases[0]
     return old_names
+
+
+def _not_valid(error: Exception, field_names: Container[str]) -> InvalidValue:
+    """The error to raise in place of one that pydantic or a validator has raised."""
+    if not isinstance(error, ValidationError):
+        function = traceback.extract_tb(error.__traceback__)[-1].name
+        return InvalidValue(f"the validator {function} raised {type(error).__name__}")
+    problems = [
+        f"{_place(problem, field_names)}: {_rule(problem)}"
+        for problem in error.errors(include_input=False)[:_MOST_PROBLEMS]
+    ]
+    return InvalidValue("; ".join(dict.fromkeys(problems)))
+
+
+def _place(problem: ErrorDetails, field_names: Container[str]) -> str:
+    """A step that is no field's name may be a dict's key or a union's tag."""
+    steps = [str(step) if step in field_names else "*" for step in problem["loc"]]
+    return ".".join(steps) or "the arguments"
+
+
+def _rule(problem: ErrorDetails) -> str:
+    if "url" in problem:  # Only pydantic's own errors have a page in its manual.
+        if _QUOTING.isdisjoint(problem.get("ctx", ())):
+            return problem["msg"]
+        if problem["msg"].startswith("Input should be"):
+            return problem["msg"].partition(",")[0]
+    return f"Input was refused with {problem['type']}, whose message may quote it"
+
+
+def _not_kept(names: list[str]) -> InvalidValue:
+    return InvalidValue(
+        f"{', '.join(names)} would not come back from JSON as given, as happens with secrets, NaN, "
+        "private attributes, subclasses and values whose type the annotation does not name; "
+        "annotate the exact type, or pass an id and look the value up in the handler"
+    )

@@ -1,6 +1,13 @@
-"""Looking inside an argument: whether it came back as it was, and which models it holds."""
+"""Looking inside an argument: whether it came back as it was, and what pydantic's JSON cannot say.
 
+A model's bytes that are not UTF-8 become `{"@bytes": base64}`. And where a model's unset fields
+cannot be left out, as a factory has filled one or a union needs its tag, `name@unset` lists them.
+"""
+
+import base64
 import dataclasses
+import json
+import zlib
 from collections import deque
 from collections.abc import Iterator, Mapping
 from datetime import datetime, time
@@ -13,6 +20,8 @@ from pydantic import BaseModel
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple, deque)
 _SETS = (set, frozenset)
+BYTES = "@bytes"
+UNSET = "@unset"
 
 
 def same(given: Any, back: Any) -> bool:
@@ -71,7 +80,7 @@ def _attributes(value: Any) -> Mapping[str, Any] | None:
     return {name: getattr(value, name, None) for name in names}
 
 
-def models_in(value: Any, path: str = "") -> Iterator[tuple[str, BaseModel]]:
+def _models_in(value: Any, path: str = "") -> Iterator[tuple[str, BaseModel]]:
     """Each model, with a path that leads to it in any process. A set's members share theirs."""
     if isinstance(value, BaseModel):
         yield path, value
@@ -86,4 +95,44 @@ def models_in(value: Any, path: str = "") -> Iterator[tuple[str, BaseModel]]:
         parts = (_attributes(value) or {}).items()
     for step, part in parts:
         if type(part) not in _SCALARS:
-            yield from models_in(part, f"{path}/{step}")
+            yield from _models_in(part, f"{path}/{step}")
+
+
+def mark_bytes(value: Any) -> Any:
+    if isinstance(value, bytes):
+        return {BYTES: base64.b64encode(value).decode()}
+    if isinstance(value, dict):
+        return {key: mark_bytes(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [mark_bytes(item) for item in value]
+    return value
+
+
+def unmark_bytes(stored: Any) -> Any:
+    def unmark(fields: dict[str, Any]) -> Any:
+        return base64.b64decode(fields[BYTES]) if list(fields) == [BYTES] else fields
+
+    return json.loads(json.dumps(stored), object_hook=unmark)
+
+
+def note_unset(fields: dict[str, Any], name: str, value: Any) -> None:
+    unset = {}
+    for path, model in _models_in(value):
+        if names := model.__pydantic_fields__.keys() - model.model_fields_set:
+            unset[path] = sorted(names)
+    if unset:
+        fields[name + UNSET] = {"of": _checksum(fields[name]), "fields": unset}
+
+
+def restore_unset(fields: Mapping[str, Any], name: str, value: Any) -> None:
+    """A worker that does not know the note keeps it when it repeats with another value."""
+    note = fields.get(name + UNSET)
+    if note and note["of"] == _checksum(fields.get(name)):
+        for path, model in _models_in(value):
+            model.model_fields_set.difference_update(note["fields"].get(path, ()))
+
+
+def _checksum(stored: Any) -> str:
+    """In letters, so that a search for a customer's number does not match it."""
+    digits = str(zlib.crc32(json.dumps(stored).encode()))
+    return digits.translate(str.maketrans("0123456789", "abcdefghij"))

@@ -5,7 +5,6 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from antelope_scheduler import Coalesce, InvalidValue
-from antelope_scheduler.schedules import views
 
 from ..support import until
 from .test_saved_schedules import clock, run, start, web, worker
@@ -30,7 +29,7 @@ class TestOverlap:
         assert run("10:00") == ["10:00"]
         assert run("11:00") + run("12:00") == ["11:00", "12:00"] * (overlap == "allow")
         assert (run("12:30"), run(), run("13:00")) == (["10:00"], afterwards, ["13:00"])
-        assert web.get_schedule("report").skipped == views.skipped_ticks(web._store) == skipped
+        assert web.get_schedule("report").skipped == web._store.schedules.skipped() == skipped
         worker.remove_schedule("report")
         assert not web._store.link.call("KEYS", "*schedule*")
 

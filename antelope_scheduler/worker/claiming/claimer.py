@@ -1,11 +1,14 @@
 """When a worker claims, and what it asks for."""
 
 import math
+import threading
 from dataclasses import dataclass
 
+from ...model import forks
 from ...model.clock import monotonic
 from ...model.limits import START_WITHIN
 from ...store import Store
+from ...store.bookmarks import SOLO, Bookmarks, Scan
 from ...store.leases import Claimed, Lease, Leases, Request
 from ..batch import BATCHES, Batch
 from ..batches import Batches
@@ -14,13 +17,13 @@ from ..options import CheckedOptions
 from ..running.loop_slots import LoopSlots
 from ..services.relay import Relay
 from ..task import current_task
-from .alone import Alone
 from .handlers import Handlers
 from .pace import Pace
 from .upkeep import Upkeep
 
 _MOST_RISKY = 4  # A worker has at most so many tasks that have been in two crashes.
 _ASK_AGAIN = 0.05  # A claim that must wait, as for a task that runs alone, does so in such steps.
+_PATIENCE = 30  # A worker does not wait for a task that has been running for this many seconds.
 
 
 @dataclass
@@ -40,7 +43,7 @@ class Claimer:
     _relay: Relay | None
 
     def __post_init__(self) -> None:
-        self._alone = Alone(self._store, self._batches, nested=current_task() is not None)
+        self._alone = _Alone(self._store, self._batches, nested=current_task() is not None)
         self._bookmarks = self._mode.new_bookmarks()
         self._look_at = 0.0  # This is when to claim next, if nothing is heard before.
         self._backlog = True  # The last claim left something to scan.
@@ -188,3 +191,62 @@ class Claimer:
             wait = min(wait, self._bookmarks.look_in())
         self._look_at = 0 if self._backlog else monotonic() + wait
         self.take_returns()
+
+
+class _Process:
+    """What the workers of this process share."""
+
+    lock = threading.Lock()  # It guards `alone`, and is taken to enter a batch in BATCHES.
+    alone = b""  # This lease runs alone, for as long as it is in BATCHES.
+
+
+def _after_fork() -> None:
+    BATCHES.clear()
+    _Process.lock = threading.Lock()
+
+
+forks.in_child(_after_fork)
+
+
+class _Alone:
+    """A task that has been in three crashes runs with no other task in this whole process.
+
+    If the worker then dies a fourth time, only that task can be to blame. A `nested` worker was
+    started by a handler, so cannot wait for it.
+    """
+
+    def __init__(self, store: Store, batches: Batches, *, nested: bool) -> None:
+        self._store = store
+        self._batches = batches
+        self._nested = nested
+
+    def admit(self, batch: Batch, bookmarks: Bookmarks) -> bool:
+        """Enter a batch in BATCHES, unless its claim must wait for a task that runs alone."""
+        wants_room = bookmarks.waits_for(SOLO)
+        if wants_room and self._batches:
+            oldest = min(each.claimed_at for each in self._batches)
+            if not self._store.views.suspects():  # Another worker has taken the task.
+                bookmarks.forget(SOLO)
+            elif monotonic() < oldest + _PATIENCE:
+                return False
+        with _Process.lock:
+            if _Process.alone in BATCHES and not self._nested:
+                return False
+            if wants_room and not BATCHES:
+                _Process.alone = batch.lease.id
+            BATCHES[batch.lease.id] = batch
+        return True
+
+    def has_room(self, batch: Batch) -> bool:
+        """Whether this batch's claim may take such a task."""
+        return _Process.alone == batch.lease.id
+
+    def note_claim(self, lease: Lease) -> None:
+        """If the claim found no such task, the other workers need not wait for it."""
+        with _Process.lock:
+            if _Process.alone == lease.id and not lease.is_solo:
+                _Process.alone = b""
+
+    def could_run_now(self, scan: Scan) -> bool:
+        """Whether a claim passed such a task, while nothing else is running."""
+        return len(BATCHES) == 1 and any(stretch.reason == SOLO for stretch in scan.held_back)

@@ -7,7 +7,9 @@ to the handler. They differ only in how they wait, and both end in `_concluded`.
 import asyncio
 import math
 import threading
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
@@ -16,8 +18,7 @@ from ...model.clock import monotonic
 from ...model.handlers import Middleware
 from ...model.logs import log
 from ...model.outcomes import DONE, INTERRUPTED, Outcome
-from ..task import CURRENT, Cancelled, Task
-from . import bridge
+from ..task import CURRENT, Cancelled, Task, current_task
 from .judge import Judge
 from .loop import Loop
 from .threads import jobs_ended
@@ -69,11 +70,11 @@ class Caller:
             if not middleware:
                 result = task._handler.function(task.task_info)
                 if result is not None and isinstance(result, Awaitable):
-                    bridge.run(self._loop, partial(_await_for_thread, task, result))
+                    _finish(_begin(self._loop, partial(_await_for_thread, task, result)))
                 return
             scope: Any = middleware[0](task)
             if _is_async(scope):
-                bridge.inside(self._loop, scope, partial(self._call, task, middleware[1:]))
+                _inside(self._loop, scope, partial(self._call, task, middleware[1:]))
             else:
                 with scope:
                     self._call(task, middleware[1:])
@@ -166,3 +167,56 @@ def _observe(task: Task, outcome: Outcome) -> None:
             observer(task, outcome, now - task._began)
         except Exception:  # It must not change the outcome.
             log.exception("Measuring an attempt failed")
+
+
+# How an attempt on a thread has the event loop do a part of its work, and waits for that.
+
+
+def _inside(loop: Loop, scope: Any, work: Callable[[], None]) -> None:
+    """An async scope is entered and left on the loop, while `work` stays on this thread."""
+    entered: Future[Context] = Future()
+    worked: Future[BaseException | None] = Future()
+
+    async def keep_open() -> None:
+        async with scope:
+            entered.set_result(copy_context())
+            if error := await asyncio.shield(asyncio.wrap_future(worked)):
+                raise error
+
+    left = _begin(loop, keep_open)
+    _wait_for_loop(entered, left)
+    if entered.done():
+        try:
+            entered.result().run(work)
+        except BaseException as error:
+            worked.set_result(error)
+        else:
+            worked.set_result(None)
+    _finish(left)
+
+
+def _begin(loop: Loop, work: Callable[[], Awaitable[None]]) -> Future[BaseException | None]:
+    async def catching() -> BaseException | None:
+        try:
+            await work()
+        except BaseException as error:
+            return error
+        return None
+
+    current_task()._score()  # Reading `due_at` must never make the loop wait for Redis.
+    return loop.submit(catching)
+
+
+def _wait_for_loop(*futures: Future[Any]) -> None:
+    task = current_task()
+    task._is_on_loop = True
+    try:
+        wait(futures, return_when=FIRST_COMPLETED)
+    finally:
+        task._is_on_loop = False
+
+
+def _finish(begun: Future[BaseException | None]) -> None:
+    _wait_for_loop(begun)
+    if (error := begun.result()) is not None:
+        raise error
