@@ -14,7 +14,7 @@ from ..model.wire import Entry
 from ..store import Store
 from ..store.admin.walk import Walk
 from ..store.connection.refusals import refuses_writes
-from ..store.paging import PAGE_BYTES
+from ..store.paging import chunked
 from ..store.queue import RESTORE_CHUNK, Saved, member_of, retry_word
 from ..store.signatures import TaskState
 
@@ -47,18 +47,10 @@ class _Spool:
 
 
 def _chunks(tasks: Iterable[Saved]) -> Iterator[list[Saved]]:
-    """Groups that one command may carry."""
-    chunk: list[Saved] = []
-    count = size = 0
-    for saved in tasks:
-        chunk.append(saved)
-        count += len(saved.members) or 1
-        size += len(saved.task) + len(saved.data or b"")
-        if count >= RESTORE_CHUNK or size >= PAGE_BYTES:
-            yield chunk
-            chunk, count, size = [], 0, 0
-    if chunk:
-        yield chunk
+    def bytes_of(saved: Saved) -> int:
+        return len(saved.task) + len(saved.data or b"")
+
+    return chunked(tasks, RESTORE_CHUNK, bytes_of, lambda saved: len(saved.members) or 1)
 
 
 def every_task(store: Store, on_read_only: Callable[[], None]) -> Iterator[Saved]:

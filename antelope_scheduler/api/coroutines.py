@@ -5,12 +5,11 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from functools import partial, wraps
-from itertools import islice
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from ..model.clock import Duration
 from ..model.outbox import open_transaction, refusal, refuse_in_transaction
-from ..store.paging import PAGE_BYTES, PAGE_ENTRIES
+from ..store.paging import chunked
 from ..store.queue import Change
 from ..worker.options import Options, WorkerOptions
 from ..worker.running.loop import running_loop, watches_ended
@@ -200,12 +199,8 @@ async def _then_tidy(call: Call) -> Any:
 
 
 def _read_some(records: Iterator[Result]) -> list[Result]:
-    some, size = [], 0
-    for record in islice(records, PAGE_ENTRIES):
-        some.append(record)
-        size += len(getattr(record, "task_info", None) or "")
-        if getattr(record, "data", None):
-            size += _DATA_GUESS
-        if size >= PAGE_BYTES:
-            break
-    return some
+    def bytes_of(record: Result) -> int:
+        size = len(getattr(record, "task_info", None) or "")
+        return size + _DATA_GUESS if getattr(record, "data", None) else size
+
+    return next(chunked(records, bytes_of=bytes_of), [])

@@ -9,7 +9,7 @@ from ..model.clock import iso, to_datetime
 from ..model.errors import InvalidValue
 from ..model.logs import log
 from ..store import Store
-from ..store.paging import PAGE_BYTES
+from ..store.paging import chunked
 from ..store.schedules import Stored, Write
 from .plan import MAX_TICKS, Cursor, DueTicks, adopt, plan
 from .record import Record
@@ -128,7 +128,7 @@ def admit_all(store: Store, steps: Sequence[Step]) -> None:
 def commit(store: Store, steps: Iterable[Step]) -> list[Step]:
     """Finish and write the steps. Returns those whose schedule someone else changed first."""
     outrun = []
-    for bundle in _bundled(steps):
+    for bundle in chunked(_writes(steps), MAX_TICKS, _bytes_of, lambda pair: len(pair[1].tasks)):
         moves = [(step.before, write) for step, write in bundle]
         refused = store.schedules.apply(moves)
         for step, write in bundle:
@@ -143,21 +143,14 @@ def commit(store: Store, steps: Iterable[Step]) -> list[Step]:
     return outrun
 
 
-def _bundled(steps: Iterable[Step]) -> Iterator[list[tuple[Step, Write]]]:
-    """Group the writes that change something into transactions of bounded size."""
-    bundle: list[tuple[Step, Write]] = []
-    tasks = size = 0
+def _writes(steps: Iterable[Step]) -> Iterator[tuple[Step, Write]]:
+    """Those that change something."""
     for step in steps:
         if not (step.write or step.error):
             step.finish()
-        write = step.write
-        if not write or not step.changes_anything(write):
-            continue
-        bundle.append((step, write))
-        tasks += len(write.tasks)
-        size += sum(len(member) for _, member in write.tasks)
-        if tasks >= MAX_TICKS or size >= PAGE_BYTES:
-            yield bundle
-            bundle, tasks, size = [], 0, 0
-    if bundle:
-        yield bundle
+        if step.write and step.changes_anything(step.write):
+            yield step, step.write
+
+
+def _bytes_of(pair: tuple[Step, Write]) -> int:
+    return sum(len(member) for _, member in pair[1].tasks)

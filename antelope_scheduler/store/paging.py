@@ -214,15 +214,21 @@ class Ahead(Iterator[Item]):
         return item
 
 
-def chunked(source: Iterable[Entry], most: int = PAGE_ENTRIES) -> Iterator[list[Entry]]:
-    """Group entries into what one command may carry."""
-    chunk: list[Entry] = []
-    size = 0
-    for entry in source:
-        chunk.append(entry)
-        size += len(entry[1])
-        if size >= PAGE_BYTES or len(chunk) == most:
+def chunked(
+    source: Iterable[Item],
+    most: int = PAGE_ENTRIES,
+    bytes_of: Callable[[Any], int] = lambda entry: len(entry[1]),
+    count_of: Callable[[Item], int] | None = None,
+) -> Iterator[list[Item]]:
+    """Group items, by default entries, into what one command may carry."""
+    chunk: list[Item] = []
+    count = size = 0
+    for item in source:
+        chunk.append(item)
+        count += count_of(item) if count_of else 1
+        size += bytes_of(item)
+        if count >= most or size >= PAGE_BYTES:
             yield chunk
-            chunk, size = [], 0
+            chunk, count, size = [], 0, 0
     if chunk:
         yield chunk

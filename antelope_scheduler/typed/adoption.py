@@ -1,7 +1,7 @@
 """Rewriting stored tasks to the form that a typed handler has today."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Literal
@@ -11,7 +11,7 @@ from ..model import wire
 from ..model.errors import InvalidType, InvalidValue
 from ..store import Store
 from ..store.admin.walk import Walk
-from ..store.paging import PAGE_BYTES
+from ..store.paging import chunked
 from ..store.plain.queue import needs_lua
 from ..store.signatures import Renaming
 from .form import Form
@@ -126,7 +126,9 @@ class _Adopter:
     def _rename(self, tasks: list[bytes], walk: Walk) -> list[bytes]:
         """Returns the tasks whose data changed after it was read, which need another try."""
         changed = []
-        for chunk in _chunks(self._renamings(tasks)):
+        for chunk in chunked(
+            self._renamings(tasks), _CHUNK, lambda each: sum(map(len, filter(None, each)))
+        ):
             answers = self._queue.rename(chunk, with_failed=self._with_failed, own_walk=walk.id)
             for renaming, answer in zip(chunk, answers, strict=True):
                 match answer:
@@ -159,16 +161,3 @@ class _Adopter:
                 self.tally.left(task, "unreadable", errors[task])
             else:
                 self.tally.gone(task)
-
-
-def _chunks(renamings: Iterable[Renaming]) -> Iterator[list[Renaming]]:
-    chunk: list[Renaming] = []
-    size = 0
-    for renaming in renamings:
-        chunk.append(renaming)
-        size += sum(len(part) for part in renaming if part)
-        if len(chunk) == _CHUNK or size >= PAGE_BYTES:
-            yield chunk
-            chunk, size = [], 0
-    if chunk:
-        yield chunk

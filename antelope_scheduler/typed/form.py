@@ -1,19 +1,31 @@
 """The form in which one handler's tasks are stored: the key in the info, and the rest in data."""
 
+import inspect
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from datetime import datetime
+from datetime import date, datetime
+from enum import Enum
 from inspect import Parameter
-from typing import Any
+from types import NoneType, SimpleNamespace, UnionType
+from typing import Annotated, Any, Literal, NewType, Union, get_args, get_origin, get_type_hints
+from uuid import UUID
+
+from pydantic.fields import FieldInfo
 
 from ..model.data import Data
 from ..model.errors import InvalidType, InvalidValue
+from ..model.handlers import signature_of
 from ..model.js_json import stringify
 from ..schedules.tick import Tick
 from .fields import Fields, Values
-from .parameters import is_date, key_parameters, plain_type
 from .values import same_fields
+
+_NOT_BY_NAME = {
+    Parameter.VAR_POSITIONAL: "*{} has no names to store arguments under; take a list instead",
+    Parameter.VAR_KEYWORD: "**{} would hide a misspelled argument; take a dict instead",
+    Parameter.POSITIONAL_ONLY: "{} is positional-only, but arguments are stored by name; drop `/`",
+}
 
 
 class Spelled(str):
@@ -30,8 +42,8 @@ class Form:
         self._positions = [
             name for name, each in parameters.items() if each.kind is not Parameter.KEYWORD_ONLY
         ]
-        in_key = key_parameters(key, parameters)
-        self._key_types = {name: plain_type(each.annotation) for name, each in in_key.items()}
+        in_key = _key_parameters(key, parameters)
+        self._key_types = {name: _plain_type(each.annotation) for name, each in in_key.items()}
         self._text_keys = [name for name, kind in self._key_types.items() if kind is str]
         self._defaults, self._key_defaults = _defaults(parameters), _defaults(in_key)
         self._key = Fields(in_key, is_key=True)
@@ -78,7 +90,7 @@ class Form:
             )
         if isinstance(value, bool) and self._key_types[name] is int:
             raise InvalidType(f"{name} is a bool, but the key needs an int; pass the number")
-        if isinstance(value, datetime) and is_date(self._key_types[name]):
+        if isinstance(value, datetime) and _is_date(self._key_types[name]):
             raise InvalidType(f"{name} is a datetime, but the key needs a date; pass its .date()")
 
     def _spelled(self, fields: Values) -> str:
@@ -157,3 +169,91 @@ def _json_object(info: str) -> Mapping[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return fields if isinstance(fields, dict) else None
+
+
+def parameters_of(function: Callable[..., Any], scope: Mapping[str, Any]) -> dict[str, Parameter]:
+    """Annotations that are text are looked up in `scope`, and then in the function's module."""
+    if not callable(function):
+        raise InvalidType(f"{function!r} is not callable; put the decorator on a function")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise InvalidType("the function is a generator, so would never run; drop `yield`")
+    module = getattr(inspect.unwrap(getattr(function, "func", function)), "__globals__", {})
+    found = {}
+    for name, parameter in signature_of(function).parameters.items():
+        if parameter.kind in _NOT_BY_NAME:
+            raise InvalidType(_NOT_BY_NAME[parameter.kind].format(name))
+        if isinstance(parameter.default, FieldInfo):
+            raise InvalidType(
+                f"{name} has a Field as its default, which a direct call would get as its value; "
+                f"write `{name}: Annotated[..., Field(...)] = default`"
+            )
+        found[name] = parameter.replace(annotation=_annotation(parameter, module, scope))
+    return found
+
+
+def _annotation(parameter: Parameter, module: dict[str, Any], scope: Mapping[str, Any]) -> Any:
+    if parameter.annotation is Parameter.empty:
+        return Any
+    # Each is resolved alone, since the return type may be imported only for type checkers.
+    holder = SimpleNamespace(__annotations__={"it": parameter.annotation})
+    try:
+        return get_type_hints(holder, module, scope, include_extras=True)["it"]
+    except NameError as error:
+        raise InvalidType(
+            f"the type of {parameter.name} is unknown ({error}); define or import it above the "
+            "handler, and not under `if TYPE_CHECKING:`"
+        ) from None
+
+
+def _key_parameters(
+    key: str | Sequence[str], parameters: dict[str, Parameter]
+) -> dict[str, Parameter]:
+    """In the order of `key`."""
+    names = [key] if isinstance(key, str) else key
+    if not (isinstance(names, Sequence) and all(isinstance(name, str) for name in names)):
+        raise InvalidType(f"key {key!r} is not allowed; pass a name, or a tuple of names")
+    if not names or len(set(names)) < len(names):
+        raise InvalidValue(
+            f"key {key!r} is empty or repeats a name; name each parameter that tells one task "
+            "from another, once"
+        )
+    for name in names:
+        if name not in parameters:
+            raise InvalidValue(
+                f"key {name!r} is no parameter of the function, which takes "
+                f"({', '.join(parameters)}); pass one of those names, or a tuple of them"
+            )
+        if not _has_one_spelling(_plain_type(parameters[name].annotation)):
+            raise InvalidType(
+                f"key {name!r} has the type {inspect.formatannotation(parameters[name].annotation)}"
+                ", in which one value has several spellings, so a task could not be found again; "
+                "annotate it as str, int, bool, UUID, date or an enum"
+            )
+    return {name: parameters[name] for name in names}
+
+
+def _plain_type(annotation: Any) -> Any:
+    """The type without `Annotated`, `NewType`, an alias or `| None` around it."""
+    if get_origin(annotation) is Annotated:
+        return _plain_type(get_args(annotation)[0])
+    if isinstance(annotation, NewType):
+        return _plain_type(annotation.__supertype__)
+    if type(annotation).__name__ == "TypeAliasType":  # Python 3.11 has no such class.
+        return _plain_type(annotation.__value__)
+    if get_origin(annotation) in (Union, UnionType):
+        choices = [each for each in get_args(annotation) if each is not NoneType]
+        if len(choices) == 1:
+            return _plain_type(choices[0])
+    return annotation
+
+
+def _has_one_spelling(kind: Any) -> bool:
+    if get_origin(kind) is Literal:
+        return all(isinstance(each, str | int | Enum | None) for each in get_args(kind))
+    is_enum = isinstance(kind, type) and issubclass(kind, Enum)
+    return kind in (str, int, bool, UUID) or is_enum or _is_date(kind)
+
+
+def _is_date(kind: Any) -> bool:
+    """`kind is date` would be false in a test, where freezegun replaces that class."""
+    return isinstance(kind, type) and issubclass(kind, date) and not issubclass(kind, datetime)

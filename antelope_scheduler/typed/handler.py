@@ -18,8 +18,7 @@ from ..model.records import TaskRecord
 from ..worker.task import current_task
 from .adoption import Adoption, adopt
 from .fields import Values
-from .form import Form, Spelled, is_tick
-from .parameters import parameters_of
+from .form import Form, Spelled, is_tick, parameters_of
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")

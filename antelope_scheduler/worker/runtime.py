@@ -26,7 +26,7 @@ from .claiming.handlers import Handlers
 from .claiming.pace import Pace
 from .claiming.upkeep import Upkeep
 from .dispatcher import Dispatcher
-from .drain import Drain
+from .drain import Drain, Timeouts
 from .inbox import Inbox
 from .lifecycle import Lifecycle
 from .mode import Mode
@@ -36,7 +36,6 @@ from .running.judge import Judge
 from .running.loop import Host, Loop
 from .running.slots import Slots
 from .running.threads import Pool
-from .running.timeouts import Timeouts
 from .services.alerts import Alerts
 from .services.background import Service, Subscriber, Ticker
 from .services.presence import Presence

@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -37,18 +38,14 @@ IMPORTING: ContextVar[bool] = ContextVar("antelope_scheduler.importing", default
 _RUNTIMES: set[Runtime] = set()
 
 
+@dataclass
 class Supervisor:
-    def __init__(
-        self,
-        store: Callable[[], Store],
-        registry: Registry,
-        timetable: Timetable,
-        outbox: Callable[[], Outbox | None],
-    ) -> None:
-        self._store = store
-        self._registry = registry
-        self._timetable = timetable
-        self._outbox = outbox
+    _store: Callable[[], Store]
+    _registry: Registry
+    _timetable: Timetable
+    _outbox: Callable[[], Outbox | None]
+
+    def __post_init__(self) -> None:
         self._running: set[Runtime] = set()  # Each use is one set operation, so needs no lock.
         # This lock guards the two below. It is reentrant, as signal handlers may stop a listener.
         self._listener_lock = threading.RLock()

@@ -9,7 +9,7 @@ import pytest
 from antelope_scheduler import Limit
 from antelope_scheduler.store.scripts import digest_of
 from antelope_scheduler.store.signatures import Heartbeat
-from antelope_scheduler.worker.running import loop_slots
+from antelope_scheduler.worker.running import slots
 
 from ..support import PAST, until
 
@@ -32,7 +32,7 @@ def test_a_late_reply_starts_no_coroutine_that_was_removed_meanwhile(
     make, proxy, leased, monkeypatch
 ):
     """The coroutine waits for a slow loop, so the worker asks whether it may still start."""
-    monkeypatch.setattr(loop_slots, "_BLOCKED_AFTER", 600)
+    monkeypatch.setattr(slots, "_BLOCKED_AFTER", 600)
     scheduler, ran = make(proxy.url), []
     has_asked, is_held_up, may_go_on = (threading.Event() for _ in range(3))
 

@@ -14,7 +14,7 @@ from ..batch import BATCHES, Batch
 from ..batches import Batches
 from ..mode import Mode
 from ..options import CheckedOptions
-from ..running.loop_slots import LoopSlots
+from ..running.slots import LoopSlots
 from ..services.relay import Relay
 from ..task import current_task
 from .handlers import Handlers

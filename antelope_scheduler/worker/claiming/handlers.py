@@ -34,12 +34,7 @@ class Handlers:
         self._registered, self._sync_only = registered, sync_only
         observers = (*registered.observers, *self._observers)
         self.by_name = {
-            name: Wrapped.of(
-                handler,
-                middleware=registered.middleware,
-                observers=observers,
-                store=self._own_store,
-            )
+            name: Wrapped.of(handler, registered.middleware, observers, self._own_store)
             for name, handler in self._options.chosen(registered).items()
             if not (sync_only and handler.is_async)
         }
