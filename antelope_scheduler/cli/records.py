@@ -25,27 +25,27 @@ def print_records(
 ) -> None:
     """With `whole` it prints tracebacks and data, and cuts nothing."""
     if as_json:
-        sys.stdout.writelines(text.json_line(_fields(record)) for record in records)
+        sys.stdout.writelines(map(_json_line, records))
         return
     heading, widest = _HEADING, _WIDEST if sys.stdout.isatty() and not whole else sys.maxsize
     for each in records:
-        if isinstance(each, Progress):
-            lines = _action(each.action, widest) + _fates(each)
+        if isinstance(each, TaskRecord):
+            lines = _task(each, widest, whole)
         elif isinstance(each, ActionRecord):
             lines = _action(each, widest)
         else:
-            lines = _task(each, widest, whole)
+            lines = _action(each.action, widest) + _fates(each)
         sys.stdout.write(heading + lines)
         heading = ""
     if heading:
         click.echo("No tasks.", err=True)
 
 
-def _fields(record: Record | Progress) -> dict[str, object]:
+def _json_line(record: Record | Progress) -> str:
     if not isinstance(record, Progress):
-        return text.fields_of(record)
+        return text.record_line(record)
     progress = {**record.counts, "last_due_at": record.last_due_at} if record.tasks else None
-    return text.fields_of(record.action) | {"progress": progress}
+    return text.json_line(text.fields_of(record.action) | {"progress": progress})
 
 
 def _fates(progress: Progress) -> str:

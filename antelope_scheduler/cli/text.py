@@ -3,8 +3,10 @@
 import json
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import datetime, timedelta
+from functools import cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -64,7 +66,7 @@ def cut(text: str, widest: int) -> str:
 
 def when(at: datetime | None) -> str:
     """`at` is in UTC."""
-    return f"{at.date()} {at.time().isoformat('seconds')}Z" if at else "-"
+    return f"{at.date().isoformat()} {at.time().isoformat('seconds')}Z" if at else "-"
 
 
 def span(seconds: float) -> str:
@@ -91,6 +93,7 @@ def _as_json(value: Any) -> object:
 
 
 _encode = json.JSONEncoder(default=_as_json).encode
+_WRITERS: dict[type, Callable[[Any], str]] = {int: str, datetime: lambda at: f'"{iso(at)}"'}
 
 
 def fields_of(record: Any) -> dict[str, object]:
@@ -104,6 +107,20 @@ def json_line(fields: dict[str, object]) -> str:
 
 def print_json(fields: dict[str, object]) -> None:
     sys.stdout.write(json_line(fields))
+
+
+def record_line(record: Any) -> str:
+    """Of a dataclass with slots. Setting the encoder up for each would take twice as long."""
+    template, values_of = _layout(record.__slots__)
+    values = values_of(record)
+    return template % (
+        *["null" if v is None else _WRITERS.get(type(v), _encode)(v) for v in values],
+    )
+
+
+@cache
+def _layout(names: tuple[str, ...]) -> tuple[str, Callable[[Any], tuple[Any, ...]]]:
+    return "{" + ", ".join(f'"{name}": %s' for name in names) + "}\n", attrgetter(*names)
 
 
 def console(*, stderr: bool = False) -> "Console":

@@ -58,7 +58,7 @@ def _is_localized(moment: datetime, zone: Any) -> bool:
 
 
 def to_datetime(ms: float) -> datetime:
-    return EPOCH + timedelta(milliseconds=ms)
+    return EPOCH + timedelta(0, 0, 0, ms)  # That is milliseconds, and quicker than by name.
 
 
 def score_datetime(score: float) -> datetime | None:
@@ -71,7 +71,8 @@ def score_datetime(score: float) -> datetime | None:
 
 def iso(moment: datetime) -> str:
     """Write an aware datetime as JavaScript's `toISOString` does."""
-    return moment.astimezone(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+    utc = moment.astimezone(UTC)
+    return f"{utc.date().isoformat()}T{utc.time().isoformat('milliseconds')}Z"
 
 
 def is_number(value: object) -> bool:

@@ -5,7 +5,8 @@ from datetime import datetime
 from typing import Any
 
 
-@dataclass(frozen=True, slots=True)
+# A frozen class takes five times as long to make, and a listing makes one for every task.
+@dataclass(slots=True, unsafe_hash=True)
 class TaskRecord:
     """A field is None where it is unknown. A member with no `:` has no `handler_name`."""
 

@@ -1,19 +1,29 @@
--- Take tasks out of the failed set, and queue those that have a due time.
-local data, errors, whereabouts, walks = require('data'), require('errors'), require('whereabouts'), require('walks')
+-- Take tasks out of the failed set, and queue them if they have due times.
+local data, errors, waiting, walks = require('data'), require('errors'), require('waiting'), require('walks')
 require('clock').write_even_if_full()
 
-local taken = {}
-for at, place in ipairs(whereabouts.of(args.tasks)) do
-  local task, due = args.tasks[at], args.due_times[at]
-  -- It may have failed again since it was read. And one that waits or runs would run twice.
-  local is_as_read = place.failed_at and tonumber(place.failed_at) == tonumber(args.failed_at[at])
-  local is_beside = args.beside_next_run and not place.record and #place.members == 1 and place.members[1].retry == '-'
-  if is_as_read and (is_beside or not (due and place.is_live)) then
-    if due then call('ZADD', keys.queue, due, require('waiting').member(task, is_beside and '0' or '-')) end
-    walks.note(task)
-    errors.delete_failure(task)
-    table.insert(taken, at - 1)
+-- The member to queue a task as. One that waits or runs gets none, as it would run twice.
+local function member_for(task, place)
+  if not place.is_live then return task end
+  local only_next_run = not place.record and #place.members == 1 and place.members[1].retry == '-'
+  return args.beside_next_run and only_next_run and waiting.member(task, '0')
+end
+
+local is_retry = #args.due_times > 0
+local places = is_retry and require('whereabouts').of(args.tasks)
+local taken, words = {}, {}
+for at, failed_at in ipairs(call('ZMSCORE', keys.failures, unpack(args.tasks))) do
+  -- It may have failed again since it was read.
+  if failed_at and tonumber(failed_at) == tonumber(args.failed_at[at]) then
+    local member = is_retry and member_for(args.tasks[at], places[at])
+    if member then words[#words + 1], words[#words + 2] = args.due_times[at], member end
+    if member or not is_retry then taken[#taken + 1] = at - 1 end
   end
+end
+if #words > 0 then call('ZADD', keys.queue, unpack(words)) end
+for _, position in ipairs(taken) do
+  walks.note(args.tasks[position + 1])
+  errors.delete_failure(args.tasks[position + 1])
 end
 data.drop_unneeded(args.tasks)
 return taken
