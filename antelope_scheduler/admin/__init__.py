@@ -104,7 +104,7 @@ class Admin:
         """Change all that the filter selects. A retry is spread `over` so many seconds."""
         if action == "remove":
             self._scheduler._before_removal()
-            return removal.remove(self._store, wanted, self._note)
+            return removal.Removal(self._store, wanted, self._note).run()
         refuse_in_transaction(f"a {action} of failed tasks")
         if action == "retry":
             return Count(failed=failed.retry(self._store, wanted, over))

@@ -14,7 +14,7 @@ from ..model import wire
 from ..model.clock import now_ms
 from ..model.wire import Entry
 from ..store import Store, history
-from ..store.admin.actions import Action, encode_listed
+from ..store.admin.actions import Action, TaskAndScores, decode_listed, encode_list
 from ..store.queue import Change, Changed
 from .filter import Filter
 
@@ -58,11 +58,6 @@ def actor(history: int) -> str | None:
     return _ACTOR.get(this_process() if history else "")[:_KEPT] or None
 
 
-def record_one(store: Store, action: str, task: bytes, due: float | None = None) -> None:
-    if by := actor(store.settings.history):
-        _record(store, [_about(_new(action, by, 1), task, due=due)])
-
-
 def record_changes(store: Store, made: Iterable[tuple[Change, Changed]]) -> None:
     """For removals and moves of single tasks, several of which may have become one change."""
     entries = []
@@ -70,9 +65,8 @@ def record_changes(store: Store, made: Iterable[tuple[Change, Changed]]) -> None
         if not change.by or change.step not in ("remove", "move"):
             continue
         others = {*changed.failed, *(claimed.position for claimed in changed.claimed)}
-        for at, ((due, task), was_due) in enumerate(
-            zip(change.tasks, changed.results, strict=True)
-        ):
+        for at, (due, task) in enumerate(change.tasks):
+            was_due = changed.results[at]
             if change.step == "move" and was_due is not None:
                 entries.append(_about(_new("moved", change.by, 1), task, due=due))
             elif change.step == "remove" and (was_due is not None or at in others):
@@ -80,21 +74,21 @@ def record_changes(store: Store, made: Iterable[tuple[Change, Changed]]) -> None
     _record(store, entries)
 
 
-def record_other(
+def record(
     store: Store,
     action: str,
     handler_name: str | None = None,
     schedule: str | None = None,
-    tick: Entry | None = None,
+    placed: Entry | None = None,
     count: int = 0,
 ) -> None:
-    """For a pause, for a change to a schedule, and for `forget`."""
+    """Record an action. If it has queued or moved a task, that is `placed`, with its due time."""
     if by := actor(store.settings.history):
         entry = _new(action, by, count)._replace(conditions={"handler_name": handler_name})
         if schedule is not None:
             words = f"schedule {json.dumps(schedule, ensure_ascii=False)}"
             entry = entry._replace(schedule=schedule[:_KEPT], words=words[:_KEPT])
-        _record(store, [_about(entry, tick[1], due=tick[0]) if tick else entry])
+        _record(store, [_about(entry, placed[1], due=placed[0]) if placed else entry])
 
 
 class BulkRecord:
@@ -107,29 +101,24 @@ class BulkRecord:
         self._entry = _new(action, by or "", 0)
         self._most = store.actions.most() if by else 0
         self._listed: list[bytes] = []
-        self._first: tuple[bytes, bytes, bytes] | None = None
         self.count = 0
 
     def __enter__(self) -> Self:
         return self
 
-    def add(self, count: int, tasks: Iterable[tuple[bytes, bytes, bytes]]) -> None:
-        """Each task comes with the score that it had and the one that it got, if any."""
+    def add(self, count: int, tasks: Iterable[TaskAndScores]) -> None:
         self.count += count
-        if not self._most or len(self._listed) > self._most:  # Such a list is not kept.
-            return
-        action_id, listed = self._entry.id.encode(), self._listed
-        for each in tasks:
-            self._first = self._first or each
-            listed.append(encode_listed(action_id, len(listed), *each))
+        if self._most and len(self._listed) <= self._most:  # A longer list is not kept.
+            self._listed += encode_list(self._entry.id, len(self._listed), tasks)
 
     def __exit__(self, *_: object) -> None:
-        if not self._first:
+        if not self._listed:
             return
         entry, wanted = self._entry._replace(tasks=self.count), self._wanted
         if wanted.name is not None and wanted.info is not None:
-            task, was_due, due = self._first
-            _record(self._store, [_about(entry, task, was_due=_score(was_due), due=_score(due))])
+            only = decode_listed(self._listed[0])._asdict()
+            del only["action_id"]
+            _record(self._store, [entry._replace(tasks=1, **only)])
             return
         conditions = {name: wanted.given.get(name) for name in ("handler_name", "match", "info")}
         conditions["where"] = wanted.fields and wanted.fields.values
@@ -157,9 +146,8 @@ def _record(store: Store, entries: list[Action], listed: list[bytes] | None = No
         if not (entries and (most := store.actions.most())):
             return
         if listed and len(listed) <= most:
-            entries = [
-                entries[0]._replace(list_score=store.actions.store_list(listed, now_ms(), most))
-            ]
+            score = store.actions.store_list(listed, now_ms(), most)
+            entries = [entries[0]._replace(list_score=score)]
         store.actions.record(entries, most)
     except redis.RedisError as error:
         # The change itself has been made, and its caller must not think otherwise.

@@ -56,7 +56,7 @@ def cancel(
     elif shown and wanted.state == "waiting" and 1970 <= shown.year < 9999:
         first, last = max(EPOCH, shown - MILLISECOND), shown + MILLISECOND
         wanted = wanted.narrowed(due_after=first, due_before=last)
-    if removal.remove(store, wanted, note).total:
+    if removal.Removal(store, wanted, note).run().total:
         return "cancelled"
     return _refusal(*store.queue.states([task]))
 
@@ -66,7 +66,7 @@ def _move(
 ) -> Literal["moved"] | Refusal:
     if not store.queue.move(task, due, expected, lambda ticket: withdraw(ticket, "moved")):
         return _refusal(*store.queue.states([task]))
-    actions.record_one(store, "moved", task, due)
+    actions.record(store, "moved", placed=(due, task))
     return "moved"
 
 

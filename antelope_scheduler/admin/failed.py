@@ -15,7 +15,8 @@ _CHUNK = 125  # Taking a task out of the failed set costs Redis several times wh
 
 def preview(store: Store, wanted: Filter, *, retrying: bool = False) -> tuple[int, Filter]:
     """How many a purge or a retry would take, and a filter that spares what fails from now on."""
-    wanted = wanted.narrowed(failed_before=to_datetime(min(wanted.failed_before, _newest(store))))
+    newest = min(max(0, store.failures.newest()), LAST_MS)
+    wanted = wanted.narrowed(failed_before=to_datetime(min(wanted.failed_before, newest)))
     chunks = _chunks(store, wanted)
     return sum(len(_not_alive(store, chunk) if retrying else chunk) for chunk in chunks), wanted
 
@@ -24,10 +25,6 @@ def _not_alive(store: Store, failures: list[Entry]) -> list[Entry]:
     """A retry leaves out the tasks that are waiting or running."""
     alive = store.queue.alive([task for _, task in failures])
     return [failure for failure, is_alive in zip(failures, alive, strict=True) if not is_alive]
-
-
-def _newest(store: Store) -> float:
-    return min(max(0, store.failures.newest()), LAST_MS)
 
 
 def retry(store: Store, wanted: Filter, over: float = 0) -> int:
@@ -50,7 +47,7 @@ def retry_one(store: Store, failure: Entry) -> bool:
     if not store.queue.take_failed([failure], now := now_ms(), beside=True):
         return False
     store.queue.wake()
-    actions.record_one(store, "retried", failure[1], now)
+    actions.record(store, "retried", placed=(now, failure[1]))
     return True
 
 

@@ -5,15 +5,15 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any, Literal, TypedDict, get_args
+from typing import Any, Literal, TypedDict, Unpack, get_args
 
 from ..model import clock, error_text, wire
 from ..model.clock import DueTime
 from ..model.error_text import ErrorText
-from ..model.errors import InvalidValue
+from ..model.errors import InvalidType, InvalidValue
 from ..store.failures import Kind
 from .match import Match
-from .where import AnyOf, Fields
+from .where import AnyOf, WantedFields
 from .where import Where as Where
 from .where import parse_where as parse_where
 
@@ -21,6 +21,10 @@ State = Literal["waiting", "running", "failed", "done"]
 AttemptState = Literal[State, "retry", "postponed", "removed", "handed_back"]
 STATES: tuple[str, ...] = get_args(State)
 ATTEMPT_STATES: tuple[str, ...] = get_args(AttemptState)
+
+_TEXTS = ("handler_name", "info", "match", "error", "group")
+# Every other condition is judged by `Filter.__call__`, from a task's handler, info and data.
+_NOT_OF_THE_MEMBER = {"state", "error", "group", "due_after", "due_before", "failed_before"}
 
 
 class Conditions(TypedDict, total=False):
@@ -37,7 +41,7 @@ class Conditions(TypedDict, total=False):
 
 
 @dataclass
-class Group:
+class WantedGroup:
     """A group of failures, or one message of it. It learns its name from a task that it meets."""
 
     id: str
@@ -58,51 +62,49 @@ class Filter:
     def __init__(
         self,
         handler_name: str | None = None,
-        match: str | None = None,
-        where: Where | None = None,
-        info: str | None = None,
         *,
         state: str | None = None,
-        error: str | None = None,
-        due_after: DueTime | None = None,
-        due_before: DueTime | None = None,
-        group: str | None = None,
-        failed_before: datetime | None = None,
+        **rest: Unpack[Conditions],
     ) -> None:
-        self.name = _encoded("handler_name", handler_name)
-        self.info = _encoded("info", info)
-        self.match = Match(match or "") if _encoded("match", match) else None
-        self.fields = None if where is None else Fields(where)
-        self.state = _state(state)
-        self._error = (error or "").casefold() if _encoded("error", error) else None
-        self.group = None if _encoded("group", group) is None else Group(str(group))
-        self.due_after = -math.inf if due_after is None else score_of("due_after", due_after)
-        self.due_before = math.inf if due_before is None else score_of("due_before", due_before)
+        if unknown := sorted(rest.keys() - Conditions.__annotations__):
+            raise InvalidType(
+                f"{unknown[0]!r} is no condition; pass {', '.join(Conditions.__annotations__)}"
+            )
+        conditions: dict[str, Any] = {"handler_name": handler_name, "state": _state(state)}
+        conditions |= {name: rest.get(name) for name in Conditions.__annotations__}
+        given = {k: v for k, v in conditions.items() if v is not None}
+        self.given = given  # in a form that means the same whenever it is given again
+
+        texts = {name: _as_stored(name, given[name]) for name in _TEXTS if name in given}
+        self.name, self.info = texts.get("handler_name"), texts.get("info")
+        self.match = Match(given["match"]) if texts.get("match") else None
+        self.fields = WantedFields(given["where"]) if "where" in given else None
+        if self.fields:
+            given["where"] = {key: AnyOf(tuple(v)) for key, v in self.fields.values.items()}
+        self.state: str | None = given.get("state")
+        self._error: str | None = given.get("error", "").casefold() or None
+        self.group = WantedGroup(given["group"]) if "group" in given else None
+
+        self.due_after = self._score("due_after", -math.inf)
+        self.due_before = self._score("due_before", math.inf)
         if self.due_after > self.due_before:
             raise InvalidValue("due_after is later than due_before, so nothing fits; swap them")
         self.failed_before = math.inf
-        if failed_before is not None:
-            self.failed_before = clock.to_ms("failed_before", failed_before)
-
+        if "failed_before" in given:
+            self.failed_before = clock.to_ms("failed_before", given["failed_before"])
         # A datetime has whole microseconds, so it may lie a little before the score it stands for.
         self.failed_below = self.failed_before + 0.0006
 
-        conditions = {
-            "handler_name": handler_name,
-            "state": self.state,
-            "match": match,
-            "where": self.fields and {k: AnyOf(tuple(v)) for k, v in self.fields.values.items()},
-            "info": info,
-            "error": error,
-            "due_after": clock.score_datetime(self.due_after),
-            "due_before": clock.score_datetime(self.due_before),
-            "group": group,
-            "failed_before": failed_before,
-        }
-        self.given: dict[str, Any] = {k: v for k, v in conditions.items() if v is not None}
+        self.reads_member = bool(given.keys() - _NOT_OF_THE_MEMBER)
         self.reads_data = bool(self.match or self.fields)
-        self.reads_member = self.reads_data or self.name is not None or self.info is not None
         self.reads_error = self._error is not None or self.group is not None
+
+    def _score(self, name: str, default: float) -> float:
+        if name not in self.given:
+            return default
+        score = score_of(name, self.given[name])
+        self.given[name] = clock.to_datetime(score)
+        return score
 
     def narrowed(self, **conditions: Any) -> "Filter":
         narrower = Filter(**self.given | conditions)
@@ -181,10 +183,6 @@ class Filter:
         """Such as `handler "mail", where userId=7`."""
         given = self.given | ({"group": self.group.name} if self.group and self.group.name else {})
         return ", ".join(_in_words(name, value) for name, value in given.items()) or "anything"
-
-
-def _encoded(name: str, text: str | None) -> bytes | None:
-    return None if text is None else _as_stored(name, text)
 
 
 def _as_stored(name: str, text: str) -> bytes:

@@ -68,7 +68,7 @@ class Forgetting:
         # can enter it until its task has been cancelled.
         with actions.acting_for(None):
             schedules, left = self._schedules(remove_schedule)
-        tasks = self._tasks()
+            tasks = self._tasks()
         censor = self._mentions.censor
         errors = self._erasure.censor_errors(censor, self._digests, dry_run=self._dry_run)
         keys = self._store.keys
@@ -86,7 +86,7 @@ class Forgetting:
         if result.total and not self._dry_run:
             by = actions.actor(self._store.settings.history)
             with actions.acting_for(_GONE if by and self._is_their_name(by) else by):
-                actions.record_other(self._store, "forgot", count=result.total)
+                actions.record(self._store, "forgot", count=result.total)
         return result
 
     def _schedules(self, remove: Callable[[str], bool]) -> tuple[int, list[str]]:
@@ -139,7 +139,7 @@ class Forgetting:
             for place in search.places(store, wanted, "tasks"):
                 counts.append(sum(self._remember(page.entries) for page in place.scan()))
             return Count(*counts)
-        removal = Removal(store, wanted, self._note, None, reach="forget")
+        removal = Removal(store, wanted, self._note, reach="forget")
         removal.run(self._remember)
         for page in self._erasure.data():
             left_behind = [(0.0, task) for task, data in page.items() if wanted(task, data)]
@@ -196,6 +196,7 @@ class Forgetting:
         own, wanted = action.conditions or {}, self._wanted
         texts = (action.words, own.get("match"), own.get("info"), action.schedule)
         encoded = [text.encode(errors="replace") for text in texts if text]
+        encoded += [*map(unescaped, encoded)]  # The words quote texts, such as an error's message.
         is_named = any(wanted(b":" + text) or self._mentions.are_in(text) for text in encoded)
         return is_named or audit.says(action, wanted)
 

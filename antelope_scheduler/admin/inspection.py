@@ -78,9 +78,9 @@ def _records(task: bytes, state: TaskState, errors: _Errors) -> Iterator[tuple[T
         error = kept[1] or None if kept else None
         yield member_record(member, "waiting", each.score, error=error, data=data), False
     if claim := state.claim:
-        details = {"worker": claim.worker, "started_at": score_datetime(claim.at), "data": data}
-        member = member_of(task, claim.retry)
-        yield member_record(member, "running", claim.score, **details), claim.is_removed
+        member, at = member_of(task, claim.retry), score_datetime(claim.at)
+        record = member_record(member, "running", claim.score, None, data, claim.worker, at)
+        yield record, claim.is_removed
     if state.failed_at is not None:
         failure = Failure(state.failed_at, task, *(errors[wire.digest(task)] or (0, "")))
         yield failure_record(failure, data), False

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from itertools import dropwhile, islice, repeat
 from typing import Any
 
@@ -69,8 +70,13 @@ class _Tasks(Place):
         wanted = self.wanted
         if not (wanted.reads_member and entries):
             return entries
-        likely = set(self._sieve([member for _, member in entries]))
-        entries = [entry for entry in entries if entry[1] in likely] if likely else []
+        sieved = self._sieve([member for _, member in entries])
+        if len(sieved) < len(entries):
+            likely = set(sieved)
+            entries = [entry for entry in entries if entry[1] in likely]
+        if wanted.given.keys() <= {"handler_name", "state"} and b":" not in (wanted.name or b""):
+            # The sieve has compared the names, except those of retries.
+            return [e for e in entries if not e[1].startswith(b"RETRY-") or wanted(e[1])]
         data = self._data(entries) if wanted.reads_data else repeat(None)
         return [entry for entry, text in zip(entries, data, strict=False) if wanted(entry[1], text)]
 
@@ -122,7 +128,7 @@ class Waiting(_Tasks):
     def describe(self, entries: list[Entry]) -> Iterator[TaskRecord]:
         errors, data = self._errors(entries), map(decode_data, self._data(entries))
         for score, member in entries:
-            yield member_record(member, "waiting", score, error=errors.get(member), data=next(data))
+            yield member_record(member, "waiting", score, errors.get(member), next(data))
 
     def _errors(self, entries: list[Entry]) -> dict[bytes, ErrorText]:
         retries = _retries([member for _, member in entries])
@@ -140,10 +146,9 @@ class Running(_Tasks):
 
     def describe(self, entries: list[Entry]) -> Iterator[TaskRecord]:
         data = map(decode_data, self._data(entries))
-        for claimed in map(self._claimed.__getitem__, entries):
-            details = {"worker": claimed.worker, "started_at": score_datetime(claimed.claimed_at)}
+        for score, member, worker, at, _ in map(self._claimed.__getitem__, entries):
             yield member_record(
-                claimed.member, "running", claimed.score, data=next(data), **details
+                member, "running", score, None, next(data), worker, score_datetime(at)
             )
 
 
@@ -209,11 +214,22 @@ def _retries(members: Sequence[bytes]) -> list[bytes]:
     return [member for member in members if member.startswith(b"RETRY-")]
 
 
-def member_record(member: bytes, state: str, score: float, **details: Any) -> TaskRecord:
+def member_record(
+    member: bytes,
+    state: str,
+    score: float,
+    error: str | None = None,
+    data: dict[str, Any] | None = None,
+    worker: str | None = None,
+    started_at: datetime | None = None,
+) -> TaskRecord:
     retry, name, info = wire.split(member)
     handler_name, attempt = (None, None) if name is None else (wire.to_text(name), retry + 1)
     due_at = score_datetime(score)
-    return TaskRecord(handler_name, wire.to_text(info), state, attempt, due_at, **details)
+    text = wire.to_text(info)
+    return TaskRecord(
+        handler_name, text, state, attempt, due_at, error, None, worker, started_at, data=data
+    )
 
 
 def failure_record(failure: Failure, data: dict[str, Any] | None) -> TaskRecord:

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from ..model import wire
 from ..model.wire import Entry
 from ..store import Store
+from ..store.admin.actions import TaskAndScores
 from ..store.admin.walk import Part, whereabouts
 from ..store.paging import chunked
 from ..store.queue import CHUNK, Change, Changed
@@ -20,11 +21,6 @@ Note = Callable[[Change, Changed], list[bool] | Exception]
 _OF_MEMBERS = {"state", "due_after", "due_before", "group", "failed_before"}
 
 
-def remove(store: Store, wanted: Filter, note: Note) -> Count:
-    with actions.BulkRecord(store, "removed", wanted) as record:
-        return Removal(store, wanted, note, record).run()
-
-
 def removing(tasks: list[wire.Entry], reach: str) -> Change:
     """remove.lua lists the values of `reach`."""
     if attempt := current_task():
@@ -35,19 +31,12 @@ def removing(tasks: list[wire.Entry], reach: str) -> Change:
 class Removal:
     """One removal. `reach` is how whole tasks are removed; remove.lua lists the values."""
 
-    def __init__(
-        self,
-        store: Store,
-        wanted: Filter,
-        note: Note,
-        record: actions.BulkRecord | None,
-        reach: str = "everywhere",
-    ) -> None:
+    def __init__(self, store: Store, wanted: Filter, note: Note, reach: str = "everywhere") -> None:
         wanted.check_for_removal()
         self._store = store
         self._wanted = wanted
         self._note = note
-        self._record = record
+        self._record = actions.BulkRecord(store, "removed", wanted)
         self._reach = reach
         self._takes_whole_tasks = not wanted.given.keys() & _OF_MEMBERS
         self._places = {kind.state: kind(store, wanted) for kind in (Waiting, Running, Failed)}
@@ -56,7 +45,6 @@ class Removal:
 
     def run(self, on_found: Callable[[list[Entry]], object] = len) -> Count:
         """`on_found` is given the members that match, just before they are removed."""
-
         wanted = self._wanted
         states = [state for state in self._places if wanted.admits(state)]
 
@@ -67,36 +55,38 @@ class Removal:
                     on_found(chunk)
                     self._remove(state, chunk)
 
-        if wanted.name is None or wanted.info is None:
-            due = wanted.due_after, wanted.due_before
-            self._store.walk(lambda walk: remove(walk.everything(states, *due)))
-        elif len(wanted.given) == 2:
-            self.remove_tasks([wanted.name + b":" + wanted.info], self._reach)
-        else:
-            remove(whereabouts(self._store.queue, [wanted.name + b":" + wanted.info]))
+        with self._record:
+            if wanted.name is None or wanted.info is None:
+                due = wanted.due_after, wanted.due_before
+                self._store.walk(lambda walk: remove(walk.everything(states, *due)))
+            elif len(wanted.given) == 2:
+                self.remove_tasks([wanted.name + b":" + wanted.info], self._reach)
+            else:
+                remove(whereabouts(self._store.queue, [wanted.name + b":" + wanted.info]))
         return self.removed
 
     def _remove(self, state: str, members: list[Entry]) -> None:
-        scores = {wire.first_attempt(member): score for score, member in members}
+        retries = [entry for entry in members if entry[1].startswith(b"RETRY-")]
+        scores = {wire.first_attempt(m) if retries else m: score for score, m in members}
         if state == "running":
-            self.remove_tasks(
-                [*scores], self._reach if self._takes_whole_tasks else "attempt", scores
-            )
+            reach = self._reach if self._takes_whole_tasks else "attempt"
+            self.remove_tasks([*scores], reach, scores)
         elif self._takes_whole_tasks:
             self.remove_tasks([*scores], self._reach)
             # That finds high retries through an index, which a writer without Lua may have missed.
-            retries = (entry for entry in members if entry[1].startswith(b"RETRY-"))
             if high := [entry for entry in retries if wire.split(entry[1])[0] > wire.NODE_RETRIES]:
                 self._remove_members(high)
         elif state == "waiting":
             self._remove_members(members)
         else:
             taken = self._store.queue.take_failed(members, None)
-            self._tally(Count(failed=len(taken)), ((task, b"") for _, task in taken))
+            self._tally(Count(failed=len(taken)), ((task, b"", b"") for _, task in taken))
 
     def _remove_members(self, members: list[Entry]) -> None:
         gone = self._store.queue.remove_members(members)
-        self._tally(Count(len(gone)), ((wire.first_attempt(m), b"%r" % score) for score, m in gone))
+        self._tally(
+            Count(len(gone)), ((wire.first_attempt(m), b"%r" % score, b"") for score, m in gone)
+        )
 
     def remove_tasks(
         self, tasks: list[bytes], reach: str, claimed_scores: dict[bytes, float] | None = None
@@ -118,13 +108,12 @@ class Removal:
             else:
                 count.running += 1
             was_due.setdefault(at, b"%r" % claimed_scores[tasks[at]] if claimed_scores else b"")
-        was_due = dict.fromkeys(changed.failed, b"") | was_due
-        self._tally(count, ((tasks[at], score) for at, score in was_due.items()))
+        for at in changed.failed:
+            was_due.setdefault(at, b"")
+        self._tally(count, ((tasks[at], score, b"") for at, score in was_due.items()))
 
-    def _tally(self, count: Count, tasks: Iterable[tuple[bytes, bytes]]) -> None:
-        """Each task comes with the score that it had, if any."""
+    def _tally(self, count: Count, tasks: Iterable[TaskAndScores]) -> None:
         self.removed.waiting += count.waiting
         self.removed.running += count.running
         self.removed.failed += count.failed
-        if self._record:
-            self._record.add(count.total, ((task, was_due, b"") for task, was_due in tasks))
+        self._record.add(count.total, tasks)

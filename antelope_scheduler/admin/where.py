@@ -29,7 +29,7 @@ class AnyOf:
     values: tuple[Any, ...]
 
 
-class Fields:
+class WantedFields:
     """A checked `where`."""
 
     def __init__(self, where: Where) -> None:

@@ -66,7 +66,7 @@ class Base:
             lambda: self._store,
             self._registry,
             lambda: self._settings.atomic_claim,
-            actions.record_other,
+            actions.record,
         )
         self._courier = Courier(self._apply_first)
         _SCHEDULERS.add(self)

@@ -257,7 +257,7 @@ class Calls(IncidentCalls):
         if self._store.queue.pause(
             None if handler_name is None else wire.encode_name(handler_name)
         ):
-            actions.record_other(self._store, "paused", handler_name)
+            actions.record(self._store, "paused", handler_name)
 
     def resume(self, handler_name: str | None = None) -> None:
         """End the pause that was made with the same argument.
@@ -271,4 +271,4 @@ class Calls(IncidentCalls):
             handler = self._registry.snapshot().handlers.get(name)
             has_resumed = end_holds(self._store, name.decode(), handler.limit if handler else None)
         if has_resumed:
-            actions.record_other(self._store, "resumed", handler_name)
+            actions.record(self._store, "resumed", handler_name)

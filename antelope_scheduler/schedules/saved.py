@@ -17,7 +17,7 @@ _LEAVE_MS = 5000
 _PUT_OFF_MS = 55_000
 
 
-class Backlog:
+class DueSchedules:
     """The saved schedules that were due at the last poll. For one thread."""
 
     def __init__(self, store: Store) -> None:

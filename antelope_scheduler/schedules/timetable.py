@@ -16,7 +16,7 @@ from ..store.schedules import Stored
 from .definition import Definition, build, describe
 from .plan import Cursor
 from .record import Record
-from .saved import Backlog
+from .saved import DueSchedules
 from .schedule import Firing, Schedule
 from .step import GROUP, RECHECK_MS, Step, admit_all, check_overlap, commit
 
@@ -75,7 +75,7 @@ class Timetable:
                         log.error("Schedule %r failed", step.schedule.name, exc_info=step.error)
                     elif step.look <= now and self.has(step.schedule):
                         behind.append(step.schedule)
-            backlog = Backlog(store)
+            backlog = DueSchedules(store)
             backlog.poll(now + RECHECK_MS)  # This finds held-back ticks under a frozen clock too.
             while backlog.groups:
                 backlog.work(now, now)

@@ -11,7 +11,7 @@ from ..model.clock import monotonic
 from ..model.logs import Outage
 from ..store import Store
 from ..store.worker_clock import WorkerClock
-from .saved import Backlog
+from .saved import DueSchedules
 from .schedule import Schedule
 from .step import GROUP, Step
 from .timetable import Timetable
@@ -78,7 +78,7 @@ class Watch:
         self._retry_after = retry_after
         self._clock = clock
         self._wake = wake
-        self._backlog = Backlog(store)
+        self._backlog = DueSchedules(store)
         self._payloads = _Payloads()
         self._next: dict[str, tuple[Schedule, float]] = {}
         self._calling: dict[str, float] = {}  # It has when each went to `_payloads`.

@@ -4,19 +4,19 @@ import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from . import signatures
 from .connection.link import Link
 from .keys import Keys
 from .scripts import Command
+from .signatures import Enrolment
 
 
-class Enrolment(NamedTuple):
+class Enrolled(NamedTuple):
     id: str
     handlers: list[str]
     details: dict[str, Any] | None = None  # a worker of release 0.1 gives none
 
 
-def enrolling(keys: Keys, enrolment: signatures.Enrolment) -> list[Command]:
+def enrolling(keys: Keys, enrolment: Enrolment) -> list[Command]:
     """What chores.lua does, as plain commands. The key has no expiry, or Redis might evict it."""
     entry, previous, now, lapses_at = enrolment
     return [
@@ -36,9 +36,9 @@ class Roster:
     def withdraw(self, *entries: str) -> None:
         self._link.send([("ZREM", self._keys.workers, *entries)])
 
-    def workers(self, now: float) -> list[Enrolment]:
+    def workers(self, now: float) -> list[Enrolled]:
         live = self._link.call("ZRANGE", self._keys.workers, now, "+inf", "BYSCORE")
-        workers = (Enrolment(*json.loads(entry)[:3]) for entry in live)
+        workers = (Enrolled(*json.loads(entry)[:3]) for entry in live)
         return [*{worker.id: worker for worker in workers}.values()]
 
     def other_subscribers(self) -> int:

@@ -340,6 +340,9 @@ def test_after_random_work_the_word_is_in_no_key(make, db, seed):
         lambda: scheduler.remove_tasks(where={"who": rng.choice(people), "n": rng.randrange(9)}),
         lambda: scheduler.retry_failed(error=rng.choice(["KeyError", *people])),
         lambda: scheduler.purge_failed(match="x"),
+        lambda: [
+            scheduler.purge_failed(group=g.messages[0].id) for g in scheduler.group_failures()
+        ],
         lambda: scheduler.remove_task(*task(0)[0:3:2]),
         lambda: db.zpopmax(KEY),  # as Node removes a task
     ]

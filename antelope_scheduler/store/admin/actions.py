@@ -5,7 +5,7 @@ An action is a JSON object, a newline, and its task if it has just one. A bulk a
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from .. import history
@@ -14,6 +14,10 @@ from ..keys import Keys
 from ..paging import PAGE_ENTRIES, Reader, Sieve, chunked
 
 _LEAST_KEPT = 1000  # by a process that cannot learn the `history` setting
+_CHUNK = 500  # tasks of a list in one command
+
+# A task, with the score that it had and the one that it got. Either may be empty.
+TaskAndScores = tuple[bytes, bytes, bytes]
 
 
 class Action(NamedTuple):
@@ -56,10 +60,13 @@ def decode(at: float, entry: bytes) -> Action:
     )
 
 
-def encode_listed(action_id: bytes, index: int, task: bytes, was_due: bytes, due: bytes) -> bytes:
-    """The due times are scores, or empty. The index keeps the tasks in their order."""
-    kept, digest = history.cut(task)
-    return b"%b %09d %b %b %b\n%b" % (action_id, index, was_due, due, digest.encode(), kept)
+def encode_list(action_id: str, first: int, tasks: Iterable[TaskAndScores]) -> list[bytes]:
+    """Their numbers, from `first` on, keep the tasks in their order."""
+    form, listed = action_id.encode() + b" %06d %b %b %b\n%b", []
+    for number, (task, was_due, due) in enumerate(tasks, first):
+        kept, digest = (task, "") if len(task) <= history.KEPT_BYTES else history.cut(task)
+        listed.append(form % (number, was_due, due, digest.encode(), kept))
+    return listed
 
 
 def decode_listed(entry: bytes) -> Listed:
@@ -103,9 +110,11 @@ class Actions:
             while self._link.call("ZCOUNT", key, "-inf", last) > PAGE_ENTRIES:
                 self._link.call("ZREMRANGEBYRANK", key, 0, PAGE_ENTRIES - 1)
             self._link.call("ZREMRANGEBYSCORE", key, "-inf", last)
-        word = b"%d" % score
-        for chunk in chunked((score, entry) for entry in listed):
-            self._link.call("ZADD", key, *(w for _, entry in chunk for w in (word, entry)))
+        for start in range(0, len(listed), _CHUNK):
+            chunk = listed[start : start + _CHUNK]
+            words = [b"%d" % score] * (2 * len(chunk))
+            words[1::2] = chunk
+            self._link.call("ZADD", key, *words)
         return score
 
     def listed(self, first: int, last: int, sieve: Sieve | None = None) -> Iterator[Listed]:

@@ -88,7 +88,7 @@ class Presence:
             "overdue": sorted(overdue),
         }
         names = sorted(each.name for each in handlers)
-        return json.dumps(roster.Enrolment(self._id, names, details))
+        return json.dumps(roster.Enrolled(self._id, names, details))
 
 
 def _fields(limit: Limit) -> dict[str, object]:
