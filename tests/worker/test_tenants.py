@@ -85,10 +85,14 @@ SPELLINGS = [
 def test_each_value_has_one_allowance_however_it_is_spelled(either, calls, caplog):
     for name in "ab":
         either.set_handler(name, calls, limit=Limit("api", rate=1, per=3600, by="t.é"))
-    infos = [each for spellings in SPELLINGS for each in spellings]
-    either.add_tasks(("ab"[n % 2], PAST + n, each) for n, each in enumerate(infos))
-    either.run_tasks(), either.run_tasks()
-    assert sorted(calls) == sorted(spellings[0] for spellings in SPELLINGS)
+    for infos, allowances in [
+        *((spellings, 1) for spellings in SPELLINGS),
+        ([spellings[0] for spellings in SPELLINGS], len(SPELLINGS)),
+    ]:
+        either.add_tasks(("ab"[n % 2], PAST + n, each) for n, each in enumerate(infos))
+        assert either.run_tasks() == allowances, infos
+        keys = either._store.keys
+        either._store.link.call("DEL", keys.queue, keys.starts, keys.start_totals)
     assert caplog.text.count("Limit 'api' has tasks whose info is no JSON object") == 1
 
 
@@ -107,8 +111,10 @@ def test_nobody_waits_for_the_backlog_of_noisy_tenants(leased, calls, noisy):
     leased.enable_listener(**NO_POLLING)
     [runtime] = leased._workers.running()
     until(lambda: calls and not runtime._dispatcher.claimer._bookmarks.looks_ahead)
-    permits.release(2 * noisy + 2)
-    until(lambda: {"quiet", "other", *range(noisy)} <= {*calls})
+    permits.release(2)
+    until(lambda: {"quiet", "other"} <= {*calls})
+    permits.release(noisy)
+    until(lambda: {*range(noisy)} <= {*calls})
     leased.pause()
     permits.release(1000)
 
@@ -174,7 +180,7 @@ def test_a_task_that_is_added_before_its_tenants_others_goes_first(leased, gate)
     leased.add_tasks([("hook", PAST, info("a", 0)), ("hook", PAST + 9, info("a", 9))])
     leased.enable_listener(concurrency=2, **NO_POLLING)
     gate.entered.wait(1)
-    leased._store.link.call("ZADD", KEY, PAST + 5, "hook:" + info("a", 5))  # with no wake-up
+    leased._store.link.call("ZADD", KEY, PAST - 1, "hook:" + info("a", 5))  # with no wake-up
     gate.open()
     assert gate.entered.wait(3) == [info("a", n) for n in (0, 5, 9)]
 
@@ -189,18 +195,18 @@ def test_the_lanes_and_a_plain_backlog_take_turns(leased, calls):
 
 
 def test_a_pause_keeps_the_order_and_holds_up_no_other_handler(leased, calls):
-    def hook(text):
+    def run(text):
         calls(text)
-        if text == info("a", 0):
-            leased.pause("hook")
-        elif text == info("a", 1500):
-            leased.resume("hook")
+        leased.resume("hook")
 
     for name in ("hook", "mail"):
-        leased.set_handler(name, hook, limit=ONE_EACH)
-    leased.add_tasks(("mail" if n == 1500 else "hook", PAST + n, info("a", n)) for n in range(3000))
+        leased.set_handler(name, run, limit=Limit("api", concurrency=1, rate=4, by="tenant"))
+    leased.pause("hook")
+    leased.add_tasks(("hook", PAST - 1, info("noisy", n)) for n in range(8000))
+    leased.add_tasks((("hook", "mail")[n % 2], PAST + n, info("a", n)) for n in range(4))
     leased.enable_listener(**NO_POLLING)
-    assert calls.wait(30)[:30] == [info("a", n) for n in (0, 1500, *range(1, 29))]
+    until(lambda: tenants(calls).count("a") == 4)
+    assert [text for text in calls if '"a"' in text] == [info("a", n) for n in (1, 0, 2, 3)]
 
 
 def test_a_task_does_not_run_beside_itself_or_hold_up_its_tenant(leased, gate):
@@ -217,10 +223,18 @@ def test_a_task_does_not_run_beside_itself_or_hold_up_its_tenant(leased, gate):
 @pytest.mark.parametrize("crashes", [2, 3])
 def test_a_task_that_has_been_in_crashes_still_runs(leased, calls, db, crashes):
     leased.set_handler("hook", calls, limit=ONE_EACH)
-    leased.add_tasks(("hook", PAST + n, info(n % 2, n)) for n in range(40))
-    db.zadd(leased._store.keys.suspects, {"hook:" + info(n % 2, n): crashes for n in range(3, 9)})
-    leased.enable_listener(concurrency=4, **NO_POLLING)
-    assert len({*calls.wait(40)}) == 40
+    leased.add_tasks(("hook", PAST + n, info(n % 2, n)) for n in range(10))
+    db.zadd(leased._store.keys.suspects, {"hook:" + info(n % 2, n): crashes for n in range(3, 10)})
+    assert leased.run_tasks() == len({*calls}) == 10
+
+
+def test_a_place_among_tied_tasks_is_found_though_its_task_has_gone(leased, server, calls):
+    leased.set_handler("hook", calls, limit=ONE_EACH)
+    server.db.zadd(KEY, {f"foreign:{n}": PAST for n in range(5000)})
+    leased.add_tasks(("hook", PAST, info(n, n)) for n in range(30))
+    server.db.config_resetstat()
+    assert leased.run_tasks() == 30
+    assert server.calls()["zrange"] < 600  # Each pass over the ties takes about 100.
 
 
 def test_idle_values_leave_nothing_behind_and_none_is_stored_as_text(leased, db, calls):
@@ -277,6 +291,21 @@ def test_a_worker_goes_on_when_a_hold_ends(leased, make, calls, by, ended_by):
         assert operator._store.views.holds() and len(calls) == 1
         operator.resume("mail")
     assert calls.wait(2)[1] == info("a", 1)
+
+
+def test_the_later_of_two_holds_counts(leased, gate):
+    def hook(text):
+        if json.loads(text)["n"] == "000001":
+            gate(text)
+        raise Postpone(4e12 - int(json.loads(text)["n"]), hold_limit=True)
+
+    leased.set_handler("hook", hook, limit=Limit(concurrency=2, by="tenant"))
+    leased.add_tasks(("hook", PAST - n, info("a", n)) for n in range(2))
+    leased.enable_listener(concurrency=2)
+    until(leased._store.views.holds)
+    gate.open()
+    until(lambda: leased.stats().running == 0)
+    assert [hold.ends_at for hold in leased._store.views.holds()] == [4e12]
 
 
 def test_the_command_ends_a_hold_though_no_worker_is_running(leased, server, calls):
