@@ -2,7 +2,6 @@
 
 import json
 import random
-import threading
 from collections import Counter, defaultdict
 from datetime import timedelta
 
@@ -99,24 +98,19 @@ def test_each_value_has_one_allowance_however_it_is_spelled(either, calls, caplo
 @pytest.mark.parametrize("noisy", [1, 20])
 def test_nobody_waits_for_the_backlog_of_noisy_tenants(leased, calls, noisy):
     def hook(text):
+        if not calls:  # The only slot is busy, and the worker reads on meanwhile.
+            [runtime] = leased._workers.running()
+            until(lambda: not runtime._dispatcher.claimer._bookmarks.looks_ahead)
         calls(json.loads(text)["tenant"])
-        if "quiet" not in text:
-            assert permits.acquire(timeout=PATIENCE)
+        if len(calls) == 5 * noisy:
+            leased.pause()
 
-    permits = threading.Semaphore(0)
-    leased.set_handler("hook", hook, limit=Limit(concurrency=2, by="tenant"))
+    leased.set_handler("hook", hook, limit=Limit(concurrency=1, by="tenant"))
     leased.set_handler("other", calls)
-    leased.add_tasks(("hook", PAST + n // 100, info(n % noisy, n)) for n in range(12_000))
+    leased.add_tasks(("hook", PAST + n // 100, info(n % noisy, n)) for n in range(20_000))
     leased.add_tasks([("hook", PAST + 200, info("quiet")), ("other", PAST + 201, "other")])
-    leased.enable_listener(**NO_POLLING)
-    [runtime] = leased._workers.running()
-    until(lambda: calls and not runtime._dispatcher.claimer._bookmarks.looks_ahead)
-    permits.release(2)
-    until(lambda: {"quiet", "other"} <= {*calls})
-    permits.release(noisy)
-    until(lambda: {*range(noisy)} <= {*calls})
-    leased.pause()
-    permits.release(1000)
+    leased.run_tasks()
+    assert {"quiet", "other"} <= {*calls[:5]} and {*range(noisy)} <= {*calls}
 
 
 @pytest.mark.parametrize(
@@ -175,11 +169,15 @@ def test_no_task_starts_before_its_time(leased):
     assert not any(early.wait(30))
 
 
-def test_a_task_that_is_added_before_its_tenants_others_goes_first(leased, gate):
+def test_a_task_that_is_added_before_its_tenants_others_goes_first(leased, gate, calls):
+    leased.set_handler("other", calls)
     leased.set_handler("hook", gate, limit=ONE_EACH)
     leased.add_tasks([("hook", PAST, info("a", 0)), ("hook", PAST + 9, info("a", 9))])
     leased.enable_listener(concurrency=2, **NO_POLLING)
     gate.entered.wait(1)
+    for n in range(1, 4):  # Meanwhile the worker comes to rest.
+        leased.add_task("other", 0, str(n))
+        until(lambda n=n: len(calls) == n and leased.stats().running == 1)
     leased._store.link.call("ZADD", KEY, PAST - 1, "hook:" + info("a", 5))  # with no wake-up
     gate.open()
     assert gate.entered.wait(3) == [info("a", n) for n in (0, 5, 9)]
