@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from ..model.clock import monotonic, now_ms, to_datetime
 from ..model.wire import Entry
-from ..schedules.counting import ticks_between
+from ..schedules.cron import ticks_between
 from ..schedules.schedule import Schedule
 from ..schedules.views import views
 from ..store import Store

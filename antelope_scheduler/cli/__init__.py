@@ -3,20 +3,8 @@
 import click
 
 from .. import __version__
-from . import (
-    backup,
-    dashboard,
-    failed,
-    forget,
-    listing,
-    schedules,
-    status,
-    takeover,
-    tasks,
-    upcoming,
-    worker,
-)
-from .common import Main, connection_options
+from . import backup, dashboard, failed, listing, schedules, status, takeover, tasks, worker
+from .common import Main, add_connection_options
 
 
 @click.group(
@@ -32,11 +20,11 @@ from .common import Main, connection_options
         tasks.run_now,
         listing.get,
         listing.list_,
-        upcoming.upcoming,
+        listing.upcoming,
         listing.history,
         listing.workers,
         failed.failed,
-        forget.forget,
+        tasks.forget,
         tasks.pause,
         tasks.resume,
         takeover.takeover,
@@ -46,7 +34,6 @@ from .common import Main, connection_options
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(__version__, prog_name="antelope-scheduler")
-@connection_options
 def main() -> None:
     """Run and inspect a queue of delayed tasks on Redis.
 
@@ -58,3 +45,6 @@ def main() -> None:
       3  Redis is out of reach, or refused a command
       4  your module, the embedded server, a port or the web page could not be set up
     """
+
+
+add_connection_options(main)

@@ -21,13 +21,19 @@ from .common import (
     Exit,
     Problem,
     connect,
-    connection_options,
     dry_run_option,
+    warn,
     warn_of_claimed,
     warn_of_prefix,
 )
 
 Step = TypeVar("Step")
+
+_READ_ONLY = (
+    "Redis takes no writes from this connection, so a task that a worker moved during the export "
+    "may be missing or repeated. If workers are running, export from the primary, as a user who "
+    "may write."
+)
 
 
 def _progress(steps: Iterable[Step], label: str, total: int | None) -> Iterator[Step]:
@@ -101,14 +107,13 @@ class _Contents:
 @click.command()
 @click.argument("file", default="-", type=click.Path(dir_okay=False, allow_dash=True))
 @click.option("--force", is_flag=True, help="Replace FILE even if the queue is empty.")
-@connection_options
 def export(file: str, force: bool) -> None:
     """Back up the tasks and saved schedules. Without FILE, they go to standard output."""
     scheduler = warn_of_prefix(connect())
     admin, stats, tally = Admin(scheduler), scheduler.stats(), _Contents()
     key = text.plain(admin.key)
     damaged: list[str] = []
-    items = admin.export(_warn_of_read_only, damaged.append)
+    items = admin.export(lambda: warn(_READ_ONLY), damaged.append)
     with _replacing(file) as output:
         for item in _progress(items, "Exporting", stats.waiting + stats.running + stats.failed):
             output.writelines(lines.write(item))
@@ -125,16 +130,6 @@ def export(file: str, force: bool) -> None:
     warn_of_claimed(scheduler, "exported")
     if damaged:
         raise Problem("\n".join(["The backup is incomplete.", *damaged]), Exit.NEGATIVE)
-
-
-def _warn_of_read_only() -> None:
-    click.secho(
-        "Redis takes no writes from this connection, so a task that a worker moved during the "
-        "export may be missing or repeated. If workers are running, export from the primary, as "
-        "a user who may write.",
-        fg="yellow",
-        err=True,
-    )
 
 
 def _has_content(name: str) -> bool:
@@ -166,7 +161,6 @@ def _checked_tasks(file: TextIO, tally: _Contents, schedules: IO[str]) -> Iterat
     help="Do not replace waiting tasks, running tasks or saved schedules.",
 )
 @dry_run_option
-@connection_options
 def import_(file: TextIO, keep_existing: bool, dry_run: bool) -> None:
     """Restore a backup from FILE, or from standard input. All of it is checked first."""
     admin, tally = Admin(connect()), _Contents()

@@ -4,11 +4,10 @@ import io
 import os
 import re
 import sys
-from collections.abc import Callable
 from contextlib import closing
 from enum import IntEnum
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 import redis
@@ -23,8 +22,6 @@ from ..model.wire import to_text
 from ..store.connection.private_server import PrivateServer
 from ..store.connection.settings import Folder, Settings
 from .text import plain, tasks
-
-Callback = TypeVar("Callback", bound=Callable[..., Any])
 
 _PASSWORDS = re.compile(r"(?<=://)\S*(?=@)|(?<=password=)[^&\s]+")
 
@@ -70,6 +67,10 @@ def _discard_output() -> None:
     os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
+def warn(message: str) -> None:
+    click.secho(plain(message), fg="yellow", err=True)
+
+
 def without_passwords(message: str) -> str:
     return _PASSWORDS.sub("***", message)
 
@@ -87,23 +88,23 @@ def _explain(error: Exception) -> str:
     return f"Redis refused a command: {error}"
 
 
-def connection_options(command: Callback) -> Callback:
-    """They may stand before or after the command's name, so they are kept on the context."""
+def add_connection_options(command: click.Command) -> None:
+    """To it and to all below it. They may stand anywhere, so they are kept on the context."""
 
     def keep(ctx: click.Context, option: click.Parameter, value: object) -> None:
         if value not in (None, False):
             ctx.meta.setdefault(__name__, {})[option.name] = value
 
-    option = partial(click.option, expose_value=False, callback=keep)
-    for add in (
-        option("--embedded", metavar="DIR", help="Use a private server with its data in DIR."),
-        option("--cluster", is_flag=True, help="Connect to the URL as a Redis Cluster."),
-        option("--channel", help="The channel that wakes workers, if you have changed it."),
-        option("--key", help=f"The queue's key.  [default: {Settings.key}]"),
-        option("--url", help="Where Redis is.  [default: REDIS_URL, else localhost]"),
-    ):
-        command = add(command)
-    return command
+    option = partial(click.Option, expose_value=False, callback=keep)
+    command.params += (
+        option(["--url"], help="Where Redis is.  [default: REDIS_URL, else localhost]"),
+        option(["--key"], help=f"The queue's key.  [default: {Settings.key}]"),
+        option(["--channel"], help="The channel that wakes workers, if you have changed it."),
+        option(["--cluster"], is_flag=True, help="Connect to the URL as a Redis Cluster."),
+        option(["--embedded"], metavar="DIR", help="Use a private server with its data in DIR."),
+    )
+    for each in getattr(command, "commands", {}).values():
+        add_connection_options(each)
 
 
 def given() -> dict[str, Any]:
@@ -131,7 +132,7 @@ def outbox_of(application: Scheduler) -> Outbox | None:
     own = {"url": application._settings.url, "key": application._settings.key, "embedded": None}
     options = given()
     if application._outbox and any(options.get(name, own[name]) != own[name] for name in own):
-        click.secho("Note: the project's outbox is not delivered there.", fg="yellow", err=True)
+        warn("Note: the project's outbox is not delivered there.")
         return None
     return application._outbox
 
@@ -165,7 +166,7 @@ def connect_to_change() -> Scheduler:
 def _join(folder: Folder) -> str:
     """Use the folder's server until the command ends, without owning it. Returns its URL."""
     if not os.path.exists(folder):  # Its name may be mistyped.
-        click.secho(plain(f"Note: {folder} is a new folder, with no tasks."), fg="yellow", err=True)
+        warn(f"Note: {folder} is a new folder, with no tasks.")
     server = PrivateServer(folder, is_guest=True)
     return click.get_current_context().with_resource(closing(server)).url
 
@@ -173,11 +174,9 @@ def _join(folder: Folder) -> str:
 def warn_of_claimed(scheduler: Scheduler, verb: str) -> None:
     """Say what a command in plain mode has had to leave out."""
     if not scheduler._settings.atomic_claim and (claimed := scheduler.stats().running):
-        click.secho(
+        warn(
             f"Workers hold {tasks(claimed)}, which cannot be {verb} without Lua; "
-            "connect as a user who may run scripts.",
-            fg="yellow",
-            err=True,
+            "connect as a user who may run scripts."
         )
 
 
@@ -198,7 +197,7 @@ def prefix_hint(scheduler: Scheduler) -> str | None:
 
 def warn_of_prefix(scheduler: Scheduler) -> Scheduler:
     if hint := prefix_hint(scheduler):
-        click.secho(hint, fg="yellow", err=True)
+        warn(hint)
     return scheduler
 
 

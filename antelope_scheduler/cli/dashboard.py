@@ -7,7 +7,7 @@ import socket
 
 import click
 
-from .common import Exit, Problem, connect, connection_options, warn_of_prefix
+from .common import Exit, Problem, connect, warn_of_prefix
 
 TOKEN_VARIABLE = "ANTELOPE_DASHBOARD_TOKEN"
 
@@ -22,7 +22,6 @@ TOKEN_VARIABLE = "ANTELOPE_DASHBOARD_TOKEN"
     help="With 0, any that is free.",
 )
 @click.option("--read-only", is_flag=True, help="Allow no changes.")
-@connection_options
 def dashboard(host: str, port: int, read_only: bool) -> None:
     """Serve a web page on which to search the queue, and mend it.
 

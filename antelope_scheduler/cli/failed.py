@@ -13,7 +13,6 @@ from . import text
 from .common import (
     connect,
     connect_to_change,
-    connection_options,
     dry_run_option,
     json_option,
     warn_of_prefix,
@@ -28,7 +27,6 @@ _WIDEST = 200
 
 
 @click.group()
-@connection_options
 def failed() -> None:
     """Summarize, show, retry or purge the tasks that failed for good."""
 
@@ -36,7 +34,6 @@ def failed() -> None:
 @failed.command()
 @filters
 @json_option
-@connection_options
 def summary(wanted: Filter, as_json: bool) -> None:
     """Group failed tasks, and those between retries, by handler and exception.
 
@@ -82,7 +79,6 @@ def _in_words(groups: list[FailureGroup]) -> Iterator[str]:
 @failed.command()
 @filters
 @json_option
-@connection_options
 def show(wanted: Filter, as_json: bool) -> None:
     """Show failed tasks with their tracebacks, oldest first."""
     admin = Admin(connect())
@@ -100,7 +96,6 @@ def show(wanted: Filter, as_json: bool) -> None:
 )
 @dry_run_option
 @yes_option
-@connection_options
 def retry(wanted: Filter, over: timedelta | None, dry_run: bool, yes: bool) -> None:
     """Queue failed tasks again, as first attempts. On a terminal it asks first."""
     admin, seconds = Admin(connect_to_change()), over.total_seconds() if over else 0
@@ -129,7 +124,6 @@ def retry(wanted: Filter, over: timedelta | None, dry_run: bool, yes: bool) -> N
 )
 @dry_run_option
 @yes_option
-@connection_options
 def purge(wanted: Filter, older_than: timedelta | None, dry_run: bool, yes: bool) -> None:
     """Delete failed tasks."""
     admin, which = Admin(connect_to_change()), "from the failed set"

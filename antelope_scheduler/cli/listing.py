@@ -1,8 +1,9 @@
-"""`get`, `list`, `history` and `workers`."""
+"""`get`, `list`, `history`, `workers` and `upcoming`."""
 
 import heapq
+import sys
 from dataclasses import asdict
-from datetime import datetime
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
 
@@ -11,29 +12,31 @@ import click
 from ..admin import Admin
 from ..admin.audit import ActionRecord
 from ..admin.filter import ATTEMPT_STATES, Filter
-from ..model.clock import EPOCH
+from ..admin.ticks import UpcomingTick
+from ..model.clock import EPOCH, due_score, now_ms, to_datetime
+from ..model.records import TaskRecord
 from . import text
 from .common import (
     Exit,
     Problem,
     connect,
-    connection_options,
     json_option,
     warn_of_claimed,
     warn_of_prefix,
 )
-from .filters import filters
+from .filters import filters, handler_option
 from .records import Record, print_records
 
 _FOLLOWED = 10  # Following a retry reads all the attempts since then.
 NO_SUCH_TASK = "No such task; the info must match exactly. `list --match` finds it by a part."
+_WIDEST = 200
+Time = datetime | timedelta | None
 
 
 @click.command()
 @click.argument("handler")
 @click.argument("info")
 @json_option
-@connection_options
 def get(handler: str, info: str, as_json: bool) -> None:
     """Show one task, with its data and its last error."""
     scheduler = connect()
@@ -46,7 +49,6 @@ def get(handler: str, info: str, as_json: bool) -> None:
 @click.command("list")
 @filters
 @json_option
-@connection_options
 def list_(wanted: Filter, as_json: bool) -> None:
     """List tasks. The waiting ones come first, in due order, then the running and failed ones."""
     scheduler = warn_of_prefix(connect())
@@ -61,7 +63,6 @@ def list_(wanted: Filter, as_json: bool) -> None:
 @partial(filters, states=ATTEMPT_STATES[2:])
 @click.option("--actions", "only_actions", is_flag=True, help="Show only who changed tasks.")
 @json_option
-@connection_options
 def history(wanted: Filter, only_actions: bool, as_json: bool) -> None:
     """List the latest attempts, and who changed tasks. The oldest come first.
 
@@ -95,7 +96,6 @@ def _explain_no_history(admin: Admin) -> None:
 
 @click.command()
 @json_option
-@connection_options
 def workers(as_json: bool) -> None:
     """List the Python workers that are running."""
     found = warn_of_prefix(connect()).list_workers()
@@ -117,3 +117,55 @@ def workers(as_json: bool) -> None:
             click.echo(f"  {text.plain(line)}")
     if not found and not as_json:
         click.echo("No Python worker is running.", err=True)
+
+
+@click.command()
+@click.option(
+    "--from",
+    "start",
+    type=text.moment_or_delay,
+    metavar="TIME",
+    help="The start: an ISO time, or a delay such as 2h.  [default: now]",
+)
+@click.option(
+    "--until",
+    "end",
+    type=text.moment_or_delay,
+    metavar="TIME",
+    help="The end, given in the same way.  [default: a day after --from]",
+)
+@handler_option
+@click.option("--ticks", "only_ticks", is_flag=True, help="List only the ticks of schedules.")
+@json_option
+def upcoming(
+    start: Time, end: Time, handler_name: str | None, only_ticks: bool, as_json: bool
+) -> None:
+    """List what will run in a period. It shows waiting tasks and schedules' ticks, in order."""
+    first = to_datetime(now_ms() if start is None else due_score(start))
+    last = first + timedelta(days=1) if end is None else to_datetime(due_score(end))
+    if last < first:
+        raise click.UsageError("--until is before --from. A delay counts from now in both.")
+    scheduler = warn_of_prefix(connect())
+    ticks = map(_tick, scheduler.list_ticks(first, last, handler_name))
+    tasks = map(_task, scheduler.list_tasks(handler_name, due_after=first, due_before=last))
+    heading = f"{'AT':20}  KIND  {'HANDLER':16}  SCHEDULE OR INFO\n"
+    widest = _WIDEST if sys.stdout.isatty() else sys.maxsize
+    for at, kind, name, what in heapq.merge(ticks, () if only_ticks else tasks, key=lambda r: r[0]):
+        if as_json:
+            label = "schedule_name" if kind == "tick" else "task_info"
+            text.print_json({"at": at, "kind": kind, "handler_name": name, label: what})
+        else:
+            row = f"{text.when(at)}  {kind}  {text.plain(name or '-'):16}  {text.cut(what, widest)}"
+            sys.stdout.write(f"{heading}{row}\n")
+        heading = ""
+    if heading and not as_json:
+        click.echo(f"Nothing from {text.when(first)} until {text.when(last)}.", err=True)
+
+
+def _tick(tick: UpcomingTick) -> tuple[datetime, str, str | None, str]:
+    return tick.scheduled_at, "tick", tick.handler_name, tick.schedule_name
+
+
+def _task(task: TaskRecord) -> tuple[datetime, str, str | None, str]:
+    assert task.due_at  # It lies between two dates.
+    return task.due_at, "task", task.handler_name, task.task_info

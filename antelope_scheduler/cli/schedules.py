@@ -18,7 +18,6 @@ from .common import (
     Exit,
     Problem,
     connect,
-    connection_options,
     json_option,
     loaded_application,
     warn_of_no_worker,
@@ -31,7 +30,6 @@ _handler_option = click.option("--handler", help="Only this handler's schedules.
 @click.group(invoke_without_command=True)
 @_handler_option
 @json_option
-@connection_options
 @click.pass_context
 def schedules(ctx: click.Context, handler: str | None, as_json: bool) -> None:
     """List, save, pause, resume, trigger or remove schedules. By default, list them."""
@@ -44,7 +42,6 @@ def schedules(ctx: click.Context, handler: str | None, as_json: bool) -> None:
 @schedules.command("list")
 @_handler_option
 @json_option
-@connection_options
 def list_(handler: str | None, as_json: bool) -> None:
     """Show each schedule, in words, with its next ticks."""
     now, found = now_ms(), False
@@ -150,7 +147,6 @@ def _payload(given: str) -> Any:
 @click.option(
     "--retries", type=int, help="How many retries a task gets, in place of the handler's setting."
 )
-@connection_options
 def save(name: str, cron: str, handler: str, **options: Any) -> None:
     """Store a schedule for every worker to run. It replaces any of the same name."""
     given = {key: value for key, value in options.items() if value is not None}
@@ -177,7 +173,6 @@ def _report(existed: bool, name: str, done: str) -> None:
 
 @schedules.command()
 @click.argument("name")
-@connection_options
 def pause(name: str) -> None:
     """Stop a schedule's ticks until it is resumed."""
     _report(connect().pause_schedule(name), name, "Paused. Ticks that are queued still run.")
@@ -185,7 +180,6 @@ def pause(name: str) -> None:
 
 @schedules.command()
 @click.argument("name")
-@connection_options
 def resume(name: str) -> None:
     """Start a paused schedule again. The ticks that it missed are not made up."""
     _report(connect().resume_schedule(name), name, "Resumed.")
@@ -193,7 +187,6 @@ def resume(name: str) -> None:
 
 @schedules.command()
 @click.argument("name")
-@connection_options
 def trigger(name: str) -> None:
     """Fire one extra tick now. The schedule's overlap policy applies."""
     scheduler = connect()
@@ -207,7 +200,6 @@ def trigger(name: str) -> None:
 
 @schedules.command()
 @click.argument("name")
-@connection_options
 def remove(name: str) -> None:
     """Delete a schedule. If it is defined in code, it comes back when a worker next starts."""
     _report(connect().remove_schedule(name), name, "Removed. Ticks that are queued still run.")

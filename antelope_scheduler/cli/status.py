@@ -17,7 +17,7 @@ from ..admin.holds import HoldRecord
 from ..admin.overview import LimitUse, Overview
 from ..model.outbox import Backlog
 from . import text
-from .common import connect, connection_options, json_option, prefix_hint, without_passwords
+from .common import connect, json_option, prefix_hint, without_passwords
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -40,7 +40,6 @@ _AWAY = (
 @click.command()
 @click.option("--watch", is_flag=True, help=f"Repeat every {_WATCH_SECONDS} seconds, until Ctrl-C.")
 @json_option
-@connection_options
 def status(watch: bool, as_json: bool) -> None:
     """Show whether the queue is keeping up.
 

@@ -15,7 +15,7 @@ from .. import Scheduler
 from ..admin import Admin, NodeListeners
 from ..model.clock import monotonic
 from . import text
-from .common import Exit, Problem, connect, connection_options, warn_of_prefix
+from .common import Exit, Problem, connect, warn_of_prefix
 
 # Seconds ahead that each try draws Node's timers to. The longer allow for lag and for clock skew.
 _LEADS = (1, 2, 4)
@@ -44,7 +44,6 @@ _OLD_TIMER = (
     metavar="DURATION",
     help="How long --undo waits for Python's running tasks.",
 )
-@connection_options
 def takeover(undo: bool, timeout: timedelta) -> None:
     """Move the queue from Node to Python. Node's listeners are parked, and take no more tasks."""
     scheduler = warn_of_prefix(connect())

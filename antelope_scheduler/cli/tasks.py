@@ -1,4 +1,4 @@
-"""Commands that change tasks, and the pause."""
+"""Commands that change tasks or erase them, and the pause."""
 
 import json
 from datetime import datetime, timedelta
@@ -9,7 +9,8 @@ import click
 
 from .. import Scheduler
 from ..admin import Admin
-from ..admin.filter import Filter
+from ..admin.filter import Filter, Where
+from ..admin.forgetting import Forgotten
 from ..admin.places import Count
 from ..model import wire
 from ..model.clock import due_score, to_datetime
@@ -20,14 +21,14 @@ from .common import (
     Problem,
     connect,
     connect_to_change,
-    connection_options,
     dry_run_option,
+    warn,
     warn_of_claimed,
     warn_of_no_worker,
     warn_of_prefix,
     yes_option,
 )
-from .filters import filters
+from .filters import filters, match_option, where_option
 from .listing import NO_SUCH_TASK
 from .records import print_records
 
@@ -81,7 +82,6 @@ def _due(delay: timedelta | None, at: datetime | None) -> datetime:
 @click.option(
     "--data", type=_json_object, metavar="JSON", help="A JSON object to store with the task."
 )
-@connection_options
 def add(
     handler: str,
     info: str,
@@ -109,7 +109,6 @@ def add(
 @click.option("--all", "everything", is_flag=True, help="Remove all the tasks of HANDLER.")
 @dry_run_option
 @yes_option
-@connection_options
 def remove(
     wanted: Filter,
     handler: str | None,
@@ -182,7 +181,6 @@ def _in_words(count: Count) -> str:
 @click.argument("info")
 @_in_option
 @_at_option
-@connection_options
 def move(handler: str, info: str, delay: timedelta | None, at: datetime | None) -> None:
     """Give a waiting task another due time. Unlike `add`, this never creates one."""
     if delay is None and at is None:
@@ -196,7 +194,6 @@ def move(handler: str, info: str, delay: timedelta | None, at: datetime | None) 
 @click.command("run-now")
 @click.argument("handler")
 @click.argument("info")
-@connection_options
 def run_now(handler: str, info: str) -> None:
     """Make a waiting or failed task due now. A retry keeps its count of attempts."""
     scheduler = connect_to_change()
@@ -223,8 +220,60 @@ def _not_waiting(scheduler: Scheduler, handler: str, info: str) -> Problem:
 
 
 @click.command()
+@match_option
+@where_option
+@dry_run_option
+@yes_option
+def forget(match: str | None, where: Where | None, dry_run: bool, yes: bool) -> None:
+    """Erase all that the queue has about somebody.
+
+    That is their tasks, data, errors, history and saved schedules, under every handler.
+    """
+    if match is None and where is None:
+        raise click.UsageError("Give --match or --where, such as --where userId=7.")
+    scheduler = warn_of_prefix(connect_to_change())
+    admin, wanted = Admin(scheduler), Filter(match=match, where=where)
+    if dry_run or not yes:
+        result = admin.forget(wanted, dry_run=True)
+        if dry_run:
+            click.echo(f"Would erase {_erased_in_words(result)}.")
+            _explain_schedules(result)
+            return
+        if result.total:
+            click.confirm(f"Erase {_erased_in_words(result)}?", abort=True)
+    result = admin.forget(wanted)
+    warn_of_claimed(scheduler, "cancelled")
+    _explain_schedules(result)
+    if not result.total:
+        raise Problem("Nothing was erased, as nothing matches. Case counts.", Exit.NEGATIVE)
+    click.echo(f"Erased {_erased_in_words(result)}.")
+    if result.running:
+        click.echo(
+            f"Still running: {text.tasks(result.running)}. A handler that has started is not "
+            "interrupted. Redis has its info until it ends, and then keeps nothing of it."
+        )
+
+
+def _erased_in_words(result: Forgotten) -> str:
+    parts = (
+        (result.waiting, "waiting task", "waiting tasks"),
+        (result.running, "running task", "running tasks"),
+        (result.failed, "failed task", "failed tasks"),
+        (result.schedules, "schedule", "schedules"),
+        (result.history, "entry of the history", "entries of the history"),
+        (result.errors, "mention in an error", "mentions in errors"),
+    )
+    said = (f"{count:,} {one if count == 1 else many}" for count, one, many in parts if count)
+    return ", ".join(said) or "nothing"
+
+
+def _explain_schedules(result: Forgotten) -> None:
+    if names := text.names(result.schedules_left):
+        warn(f"These schedules match, but are in code or cannot be read, and stay: {names}.")
+
+
+@click.command()
 @click.argument("handler", required=False)
-@connection_options
 def pause(handler: str | None) -> None:
     """Pause the queue, or only HANDLER. Python workers then claim none of those tasks."""
     scheduler = warn_of_prefix(connect())
@@ -236,7 +285,6 @@ def pause(handler: str | None) -> None:
 
 @click.command()
 @click.argument("handler", required=False)
-@connection_options
 def resume(handler: str | None) -> None:
     """End the pause of the queue or of HANDLER, or else the holds on HANDLER's limit."""
     scheduler = warn_of_prefix(connect())

@@ -1,35 +1,44 @@
 """`worker`: import the application and run its tasks."""
 
+import importlib
 import logging
+import os
+import re
+import sys
+import traceback
+from collections.abc import Callable
 from contextlib import ExitStack, closing
+from pathlib import Path
 from typing import Any
 
 import click
 
 from ..api import inheritance
 from ..api.foreground import Worker
-from ..api.scheduler import Scheduler
+from ..api.scheduler import Scheduler, default_scheduler
 from ..model.logs import log
 from ..model.outcomes import Outcome
 from ..store.connection.private_server import PrivateServer
 from ..store.connection.settings import Folder, checked_folder
 from ..worker.options import Options
+from ..worker.supervisor import IMPORTING
 from ..worker.task import Task
 from . import text
 from .common import (
-    Callback,
     Exit,
     Problem,
-    connection_options,
     given,
     loaded_application,
     outbox_of,
     override,
+    without_passwords,
 )
-from .loading import load
+
+# A string may be unterminated in a syntax error, or go on in the next line.
+_STRING = re.compile(r"""(["'])(?:\\.|.)*?(?:\1|$)""")
 
 
-def _duration_options(command: Callback) -> Callback:
+def _duration_options(command: Callable[..., None]) -> Callable[..., None]:
     for name, meaning in (
         ("lease", "How long a dead worker's tasks stay claimed."),
         ("drain_timeout", "How long a stop waits for running tasks."),
@@ -75,7 +84,6 @@ def _duration_options(command: Callback) -> Callback:
     "--metrics-host", default="127.0.0.1", show_default=True, help="The address for --metrics-port."
 )
 @click.option("--verbose", "-v", is_flag=True, help="Log successful attempts too.")
-@connection_options
 def worker(
     target: str | None,
     handlers: tuple[str, ...],
@@ -96,7 +104,7 @@ def worker(
     with ExitStack() as stack:
         if "embedded" in overrides:
             overrides["url"] = _start_embedded(overrides.pop("embedded"), stack)
-        scheduler = _loaded(overrides) if target is None else load(target, overrides)
+        scheduler = _loaded(overrides) if target is None else _load(target, overrides)
         if folder := scheduler._settings.embedded:  # The application has chosen it.
             _start_embedded(folder, stack)
         stack.callback(scheduler.shutdown)
@@ -125,6 +133,92 @@ def _loaded(overrides: dict[str, Any]) -> Scheduler:
     if overrides:
         inheritance.pass_on([scheduler], overrides)
     return override(scheduler, overrides)
+
+
+def _load(target: str, overrides: dict[str, Any]) -> Scheduler:
+    """The command line wins over the module's `configure`, and holds during the import too."""
+    drive, rest = os.path.splitdrive(target.strip())
+    path, _, attribute = rest.partition(":")
+    if not path:
+        raise click.UsageError("Name the module that sets the handlers, such as `tasks`.")
+    name = _importable(drive + path)
+    if "url" in overrides:
+        os.environ["REDIS_URL"] = overrides["url"]
+    override(default_scheduler, overrides)
+    IMPORTING.set(True)
+    try:
+        module = importlib.import_module(name)
+    except (Exception, SystemExit) as error:
+        message = f"Cannot import {name!r}: {type(error).__name__}: {error}"
+        message += _traceback(error)
+        raise Problem(without_passwords(message), Exit.SET_UP) from error
+    finally:
+        IMPORTING.set(False)
+    scheduler = getattr(module, attribute, None) if attribute else default_scheduler
+    scheduler = getattr(scheduler, "default_scheduler", scheduler)  # `import ... as scheduler`
+    if not isinstance(scheduler, Scheduler):
+        raise Problem(f"{name!r} has no Scheduler named {attribute!r}.", Exit.SET_UP)
+    if not scheduler._registry.snapshot().handlers and not scheduler._timetable.schedules:
+        raise Problem(
+            f"{target!r} sets no handlers or schedules. If it makes its own Scheduler, "
+            f"name that: {drive}{path}:scheduler.",
+            Exit.SET_UP,
+        )
+    inheritance.pass_on([default_scheduler, scheduler], overrides)
+    return override(scheduler, overrides)
+
+
+def _importable(given: str) -> str:
+    """The name to import a module or a file by. Puts the folders that it needs on the path."""
+    sys.path.insert(0, os.getcwd())
+    bare = os.path.normpath(given).removesuffix(".py")
+    if os.path.basename(given) == given and not (given.endswith(".py") and os.path.isfile(given)):
+        return bare
+    module = Path(os.path.abspath(os.path.expanduser(bare)))
+    if not (module.is_dir() or os.path.isfile(f"{module}.py")):
+        raise Problem(f"There is no file {module}.py; check the path.", Exit.SET_UP)
+    module = module.parent if module.name == "__init__" else module
+    root = next((up for up in module.parents if not (up / "__init__.py").exists()), module.parent)
+    parts, typed = module.relative_to(root).parts, Path(bare).parts
+    below_here = len(typed) > 1 and all(map(str.isidentifier, typed))
+    if len(parts) == 1 and below_here:  # its folder is a package without an __init__.py
+        parts = typed
+        if not (root / f"{typed[0]}.py").exists():  # which that file would hide
+            sys.path.append(str(root))
+    else:
+        sys.path.insert(0, str(root))
+    if parts[0] in sys.modules or "." in "".join(parts):
+        raise Problem(
+            f"Cannot import {given} as {'.'.join(parts)!r}: a name in it has a dot, or is that of "
+            "a module which is in use. Rename it.",
+            Exit.SET_UP,
+        )
+    return ".".join(parts)
+
+
+def _traceback(error: BaseException) -> str:
+    """From the application's first frame on. Empty if the import never reached its code."""
+    frame = error.__traceback__
+    importers = (__file__, importlib.__file__, "<frozen importlib")
+    while frame and frame.tb_frame.f_code.co_filename.startswith(importers):
+        frame = frame.tb_next
+    if frame is None and not isinstance(error, SyntaxError):
+        return ""
+    parts = traceback.format_exception(type(error), error, frame)
+    return "\n\n" + "".join(map(_without_literals, parts)).rstrip()
+
+
+def _without_literals(part: str) -> str:
+    """Any string in a line of source may be a password, so none is shown."""
+    if not part.startswith("    ") and not part.lstrip(" |").startswith("File "):
+        return part
+    lines = []
+    for line in part.splitlines(keepends=True):
+        if line.lstrip(" |").startswith("File "):
+            lines.append(line)
+        elif line.strip(" |~^\n"):  # The carets under a line would no longer fit it.
+            lines.append(_STRING.sub('"..."', line))
+    return "".join(lines)
 
 
 def _start_embedded(folder: Folder, stack: ExitStack) -> str:

@@ -4,7 +4,7 @@ import json
 import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import NamedTuple
 
@@ -35,22 +35,16 @@ class ScheduleChange(NamedTuple):
     by: str | None = None
 
 
+@dataclass
 class Control:
     """Saves, changes and reads schedules."""
 
-    def __init__(
-        self,
-        timetable: Timetable,
-        store: Callable[[], Store],
-        registry: Registry,
-        atomic_claim: Callable[[], bool],
-        record: Callable[[Store, str, str | None, str, wire.Entry | None], None],
-    ) -> None:
-        self._timetable = timetable
-        self._store = store
-        self._registry = registry
-        self._atomic_claim = atomic_claim
-        self._record = record  # It takes the action, the handler, the name, and any task made.
+    _timetable: Timetable
+    _store: Callable[[], Store]
+    _registry: Registry
+    _atomic_claim: Callable[[], bool]
+    # It takes the action, the handler, the name, and any task made.
+    _record: Callable[[Store, str, str | None, str, wire.Entry | None], None]
 
     def add(self, schedule: Schedule) -> None:
         self._timetable.add(self._usable(schedule))

@@ -15,6 +15,7 @@ _SECOND = timedelta(seconds=1)
 _NEAR = 2 * 86_400  # no clock change is as large as this, and no two are as close
 _FAR = 50 * 366 * 86_400  # cronsim looks no further either
 _CACHED = 4096  # schedules that fall due together mostly ask the same questions
+_HOUR = 3600
 
 
 def parse_times(expression: str, timezone: str, origin: int = 0) -> "Cron | Every":
@@ -151,3 +152,24 @@ def _nearest(expression: str, wall: int, step: int) -> int | None:
     """The nearest wall time that matches, `wall` itself included."""
     match = next(CronSim(expression, _WALL_EPOCH + (wall - step) * _SECOND, step < 0), None)
     return None if match is None else (match - _WALL_EPOCH) // _SECOND
+
+
+@lru_cache(_CACHED)
+def ticks_between(times: Cron | Every, first: int, last: int) -> int:
+    """How many there are, without visiting each one. Both ends are included."""
+    at = times.at_or_after(first)
+    if at > last:
+        return 0
+    if isinstance(times, Every):
+        return (last - at) // (times.at_or_after(at + 1) - at) + 1
+    # In every hour in which it fires at all, an expression fires at the same minutes and seconds.
+    fields = CronSim(times.expression, _WALL_EPOCH)
+    offsets = sorted(60 * minute + second for minute in fields.minutes for second in fields.seconds)
+    count = 0
+    while at <= last:
+        wall = datetime.fromtimestamp(at, times.zone)
+        hour = at - 60 * wall.minute - wall.second
+        # A tick that a clock change skipped is made up at another minute, and counts as one.
+        count += max(1, bisect_left(offsets, last + 1 - hour) - bisect_left(offsets, at - hour))
+        at = times.at_or_after(hour + _HOUR)
+    return count

@@ -15,13 +15,12 @@ function here makes the Python side of the conversion and one makes the Lua side
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import is_dataclass
-from operator import attrgetter
+from itertools import chain
 from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 Word = bytes | str | float
-Writer = Callable[[Any, list[Word]], None]
+Writer = Callable[[Any], Sequence[Word]]
 
 _AS_IS = (bytes, str, float, int)
 
@@ -40,58 +39,34 @@ def _is_record(kind: Any) -> bool:
     return hasattr(kind, "_fields")
 
 
-def python_writer(kind: Any) -> Writer | None:
-    """A function that appends an argument to a command's words, or None if it is one as it is."""
+def python_writer(kind: Any) -> Writer:
+    """A function that gives an argument's words."""
     if kind in _AS_IS:
-        return None
+        return lambda value: (value,)
     if kind is bool:
-        return lambda value, words: words.append(1 if value else 0)
+        return lambda value: (1 if value else 0,)
     if inner := _optional(kind):
-        return _optional_writer(python_writer(inner))
-    if item := _item(kind):
-        return _list_writer(python_writer(item))
-    kinds = get_type_hints(kind)
-    write = _record_writer([python_writer(each) for each in kinds.values()])
-    if is_dataclass(kind):
-        values_of = attrgetter(*kinds)
-        return lambda signature, words: write(values_of(signature), words)
-    return write
+        write = python_writer(inner)
+        return lambda value: (0,) if value is None else (1, *write(value))
+    if (item := _item(kind)) in _AS_IS:
+        return lambda values: (len(values), *values)
+    if item:
+        write = python_writer(item)
+        return lambda values: (len(values), *chain.from_iterable(map(write, values)))
+    return fields_writer(get_type_hints(kind))
 
 
-def _optional_writer(write: Writer | None) -> Writer:
-    def write_optional(value: Any, words: list[Word]) -> None:
-        if value is None:
-            words.append(0)
-        elif write is None:
-            words += (1, value)
-        else:
-            words.append(1)
-            write(value, words)
+def fields_writer(kinds: dict[str, Any]) -> Writer:
+    """The same, for these fields of a record or a signature."""
+    writers = [(name, python_writer(kind)) for name, kind in kinds.items()]
 
-    return write_optional
+    def write_fields(record: Any) -> list[Word]:
+        words: list[Word] = []
+        for name, write in writers:
+            words += write(getattr(record, name))
+        return words
 
-
-def _list_writer(write: Writer | None) -> Writer:
-    def write_list(values: Sequence[Any], words: list[Word]) -> None:
-        words.append(len(values))
-        if write is None:
-            words += values
-        else:
-            for value in values:
-                write(value, words)
-
-    return write_list
-
-
-def _record_writer(writers: list[Writer | None]) -> Writer:
-    def write_record(record: tuple[Any, ...], words: list[Word]) -> None:
-        for write, value in zip(writers, record, strict=True):
-            if write is None:
-                words.append(value)
-            else:
-                write(value, words)
-
-    return write_record
+    return write_fields
 
 
 def lua_reader(kind: Any) -> str:

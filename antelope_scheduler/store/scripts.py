@@ -58,7 +58,7 @@ class _Program:
         [reply] = get_args(signature.__orig_bases__[0])  # type: ignore[attr-defined]
         self.key_arguments = [name for name, kind in kinds.items() if kind is Key]
         kinds = {name: kind for name, kind in kinds.items() if kind is not Key}
-        self.writers = [(name, script_types.python_writer(kind)) for name, kind in kinds.items()]
+        self.write = script_types.fields_writer(kinds)
         self.read = script_types.python_reader(reply)
 
         body = _lua_file(re.sub(r"(?<=.)(?=[A-Z])", "_", signature.__name__).lower())
@@ -122,13 +122,7 @@ class Scripts:
     def command(self, script: Script[Any]) -> Command:
         program = _program(type(script))
         head = self._heads.get(program) or self._head(program, script)
-        words: list[bytes | str | float] = []
-        for name, write in program.writers:
-            if write is None:
-                words.append(getattr(script, name))
-            else:
-                write(getattr(script, name), words)
-        return (*head, *words)
+        return (*head, *program.write(script))
 
     def _head(self, program: _Program, script: Script[Any]) -> Command:
         """The words up to the last key. They are kept, unless an argument is among the keys."""

@@ -36,11 +36,9 @@ from .running.judge import Judge
 from .running.loop import Host, Loop
 from .running.slots import Slots
 from .running.threads import Pool
-from .services.alerts import Alerts
-from .services.background import Service, Subscriber, Ticker
+from .services.background import Relay, Service, Subscriber, Ticker
 from .services.presence import Presence
-from .services.records import Records
-from .services.relay import Relay
+from .services.records import Alerts, Records
 from .task import current_task
 
 _TIDY_UP = 5  # After a drain, ending threads and a last call to Redis may take so many seconds.

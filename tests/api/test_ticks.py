@@ -8,8 +8,7 @@ from freezegun import freeze_time
 
 from antelope_scheduler import InvalidValue, Schedule, Skip
 from antelope_scheduler.admin.overview import gather
-from antelope_scheduler.schedules.counting import ticks_between
-from antelope_scheduler.schedules.cron import parse_times
+from antelope_scheduler.schedules.cron import parse_times, ticks_between
 
 NOW = datetime(2030, 1, 4, 12, 30, tzinfo=UTC)  # a Friday
 

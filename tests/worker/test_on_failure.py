@@ -144,7 +144,7 @@ def test_a_task_that_another_process_has_just_removed_is_not_told(leased, calls,
 
 
 def test_the_backlog_is_bounded_in_bytes(leased, gate, caplog, monkeypatch):
-    monkeypatch.setattr("antelope_scheduler.worker.services.alerts._MOST_BYTES", 250_000)
+    monkeypatch.setattr("antelope_scheduler.worker.services.records._MOST_BYTES", 250_000)
     leased.set_handler("mail", fail, retries=0)
     leased.on_failure(lambda record: gate(record.task_info))
     for n in range(6):

@@ -11,7 +11,7 @@ from antelope_scheduler import Coalesce, Schedule
 from antelope_scheduler.schedules.control import ScheduleChange
 from antelope_scheduler.store.scripts import digest_of
 from antelope_scheduler.store.signatures import Claim
-from antelope_scheduler.worker.services import relay
+from antelope_scheduler.worker.services import background
 
 from ..support import KEY, PAST, PATIENCE, until
 from ..support.outbox import ListOutbox, adding, removing
@@ -143,7 +143,7 @@ def test_a_delivery_that_cannot_reach_redis_does_not_count(leased, calls):
 
 
 def test_tasks_run_while_the_database_hangs(leased, calls, caplog, gate, monkeypatch):
-    monkeypatch.setattr(relay, "_PATIENCE", 0.1)
+    monkeypatch.setattr(background, "_PATIENCE", 0.1)
     with_outbox(leased, calls).before_reading = lambda: gate("")
     add(leased, "a")
     leased.enable_listener()

@@ -15,7 +15,7 @@ from ..batches import Batches
 from ..mode import Mode
 from ..options import CheckedOptions
 from ..running.slots import LoopSlots
-from ..services.relay import Relay
+from ..services.background import Relay
 from ..task import current_task
 from .handlers import Handlers
 from .pace import Pace
