@@ -18,8 +18,9 @@ from . import cases, report
 
 RESULTS = ROOT / "benchmarks/RESULTS.md"
 CHART = ROOT / "docs/performance.svg"
-# These only count what a sleeping worker sends, so they run once, beside the others.
-BESIDE = ("idle.idle_commands", "idle.idle_month")
+# These only watch a worker that sleeps, so they run once, beside the others.
+BESIDE = ("idle.idle", "idle.idle_commands", "idle.idle_month", "schedules.idle_in_code")
+START_UP = 3  # seconds, until they sleep
 
 
 def parse_options():
@@ -83,7 +84,9 @@ def main():
 
     run = Run(options.scale)
     with Server(tcp=True) as server, ThreadPoolExecutor() as pool:
-        apart = pool.map(run.measure_apart, [case for case in chosen if case in BESIDE])
+        beside = [case for case in chosen if case in BESIDE]
+        apart = pool.map(run.measure_apart, beside)
+        time.sleep(START_UP if beside else 0)
         for case in in_order([case for case in chosen if case not in BESIDE], options):
             if case not in run.failed:
                 run.measure(case, server)
