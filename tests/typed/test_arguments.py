@@ -296,36 +296,6 @@ def test_an_argument_comes_back_as_it_was(leased, kind, value):
 
 
 @pytest.mark.parametrize(
-    ("kind", "value"),
-    [
-        (SecretStr, SecretStr(SECRET)),
-        (Login, Login(password=SECRET)),
-        (float, math.nan),
-        (float | None, math.inf),
-        (list[float], [math.nan]),
-        (Decimal, Decimal("NaN")),
-        (Line, DiscountedLine(unitPrice=1, percent=5)),
-        (Line, Line.model_construct(price=SECRET)),
-        (Any, Decimal(1)),
-        (Any, object()),
-        (Any, (1, SECRET)),
-        (Sequence[int], (1, 2)),
-        (dict, {1: SECRET}),
-        (str | date, date(2030, 1, 2)),
-        (int, SECRET),
-        (list[int], [1, SECRET]),
-        (str, SECRET + "\ud800"),
-    ],
-)
-def test_what_would_not_come_back_is_refused_by_name_and_not_quoted(leased, db, kind, value):
-    job, _ = taking(leased, kind)
-    with pytest.raises(s.InvalidValue, match=r"^(data..)?value\b") as raised:
-        job.add(0, value)
-    assert SECRET not in "".join(traceback.format_exception(raised.value))
-    assert db.keys() == []
-
-
-@pytest.mark.parametrize(
     ("call", "fix"),
     [
         (lambda renew: renew.add(0, 7), "amount: Field required"),

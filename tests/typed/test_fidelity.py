@@ -3,8 +3,9 @@
 import math
 import traceback
 from collections import OrderedDict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 from functools import cached_property
 from itertools import count
@@ -21,13 +22,25 @@ from pydantic import (
     FutureDate,
     FutureDatetime,
     PrivateAttr,
+    SecretStr,
     model_serializer,
 )
 from pydantic_core import PydanticCustomError
 
 import antelope_scheduler as s
 
-from .test_arguments import ID, SECRET, Colour, Level, Shouting, Upload, taking
+from .test_arguments import (
+    ID,
+    SECRET,
+    Colour,
+    DiscountedLine,
+    Level,
+    Line,
+    Login,
+    Shouting,
+    Upload,
+    taking,
+)
 
 
 class Patch(BaseModel):
@@ -205,6 +218,23 @@ REFUSED_BY_A_VALIDATOR = [
 @pytest.mark.parametrize(
     ("kind", "value"),
     [
+        (SecretStr, SecretStr(SECRET)),
+        (Login, Login(password=SECRET)),
+        (float, math.nan),
+        (float | None, math.inf),
+        (list[float], [math.nan]),
+        (Decimal, Decimal("NaN")),
+        (Line, DiscountedLine(unitPrice=1, percent=5)),
+        (Line, Line.model_construct(price=SECRET)),
+        (Any, Decimal(1)),
+        (Any, object()),
+        (Any, (1, SECRET)),
+        (Sequence[int], (1, 2)),
+        (dict, {1: SECRET}),
+        (str | date, date(2030, 1, 2)),
+        (int, SECRET),
+        (list[int], [1, SECRET]),
+        (str, SECRET + "\ud800"),
         (Session, changed(Session(), _token=SECRET)),
         (Total, changed(Total(1), note=SECRET)),
         (Total, Total(1, label=(1, 2))),
