@@ -108,7 +108,8 @@ def keep_busy(queue: Scheduler, ending: threading.Event) -> None:
     queue.add_tasks(task("build-report", 0, customer=5230, report=n) for n in range(30))
     queue.add_tasks(task("deliver-webhook", 0, customer=n, event=n) for n in customers(18))
     with acting_as("on-call@example.com"):
-        queue.retry_failed("send-reminder", match='"customer":1', over=timedelta(minutes=10))
+        [mail] = queue.group_failures("send-reminder")
+        queue.retry_failed(group=mail.id, over=timedelta(minutes=10))
     queue.enable_listener(concurrency=8)
     while not ending.wait(1):
         [customer] = customers(1)

@@ -32,12 +32,7 @@ def create_app(
         raise InvalidType(f"scheduler is a {type(scheduler).__name__}; pass a Scheduler, or None")
     app = Flask(__package__)
     app.config["MAX_CONTENT_LENGTH"] = 100_000  # Our forms have a few short fields.
-    app.jinja_options = {
-        "undefined": StrictUndefined,
-        "finalize": display.encodable,
-        "trim_blocks": True,
-        "lstrip_blocks": True,
-    }
+    app.jinja_options = {"undefined": StrictUndefined, "finalize": display.encodable}
 
     @app.before_request
     def choose_scheduler() -> None:

@@ -1,6 +1,7 @@
 // Every screen works without this script. It adds the viewer's zone, searches that go on by
 // themselves, screens that stay fresh, and the way back to one's place after a change.
 const REFRESH_MS = 5000;
+const OLD_MS = 120_000;
 const CONTROLS = "a, button, summary";
 const main = document.querySelector("main");
 const busy = document.querySelector("#busy");
@@ -115,6 +116,7 @@ async function refresh() {
 
 function refreshAfter(wait) {
   if ("refresh" in main.dataset || "retry" in main.dataset) setTimeout(refresh, wait);
+  else setTimeout(sayOld, OLD_MS, "This screen does not refresh by itself", "warn");
 }
 
 // Lists that go on
