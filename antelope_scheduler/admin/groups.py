@@ -3,7 +3,6 @@
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -14,7 +13,7 @@ from ..model.records import TaskRecord
 from ..model.wire import Entry
 from ..store import Store
 from ..store.failures import Kind
-from ..store.paging import Page, chunked
+from ..store.paging import chunked
 from .filter import Filter
 from .places import Failed, Waiting
 
@@ -70,15 +69,6 @@ class _Group:
     by_line: defaultdict[str, _Tally] = field(default_factory=lambda: defaultdict(_Tally))
 
 
-class _Retries(Waiting):
-    def read(self, after: Entry | None) -> Iterator[Page]:
-        def sieve(members: Sequence[bytes]) -> list[bytes]:
-            return [member for member in members if member.startswith(b"RETRY-")]
-
-        for page in self.store.reader.pages(self.store.keys.queue, after, sieve=sieve):
-            yield page._replace(entries=[entry for entry in page.entries if sieve([entry[1]])])
-
-
 class Groups:
     """Counts the failed tasks that the filter selects, and on request those between retries."""
 
@@ -100,7 +90,8 @@ class Groups:
         due_times = [due for page in failures.retries() for due in page.values()]
         if not due_times:
             return True
-        place, final = _Retries(self._store, wanted.narrowed(state="waiting")), max(due_times)
+        place, final = Waiting(self._store, wanted.narrowed(state="waiting")), max(due_times)
+        place.wanted.reads_error = True  # Then it selects only the retries that have an error.
         for entries, last, _ in place.scan((min(due_times), b"")):
             errors = failures.errors([wire.retry_field(member) for _, member in entries])
             for entry, kept in zip(entries, errors, strict=True):

@@ -139,7 +139,8 @@ def test_purging_all_of_a_filtered_list_keeps_to_the_filter(queue, client, see):
     fail_tasks(queue, "mail", TimeoutError(), ["a", "kept"])
     fail_tasks(queue, "hook", KeyError(), ["a"])
     assert client.post("/purge").status_code == 400
-    see("/failures", q="a").follow("Purge all of these").press("Purge 2 tasks")
+    done = see("/failures", q="a").follow("Purge all of these").press("Purge 2 tasks")
+    assert "contains a Clear" in done.text
     assert infos(queue, "failed") == ["kept"]
 
 

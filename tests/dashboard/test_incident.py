@@ -214,3 +214,11 @@ def test_a_search_as_people_type_it_finds_the_task_or_offers_a_way(queue, see, a
     for url in ("/search", "/failures"):
         screen = see(url, **arguments)
         assert "OSError" in (screen.follow(offer) if offer else screen).text
+
+
+def test_forget_reaches_a_message_by_which_an_action_names_its_group(queue):
+    fail_tasks(queue, "mail", OSError("kim@example.com bounced"), ["a"])
+    queue.purge_failed(group=queue.group_failures()[0].messages[0].id)
+    assert "kim@" in next(queue.list_actions()).filter
+    queue.forget(match="kim@example.com")
+    assert "kim@" not in str([*queue.list_actions()])

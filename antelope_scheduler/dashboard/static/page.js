@@ -72,7 +72,7 @@ let hasMoreRows = false;
 let isEdited = false;
 
 function isInUse() {
-  const inUse = main.querySelector("details[open]:not(.filters), input:focus, :active:is(a, button, summary)");
+  const inUse = main.querySelector("details[open]:not(.filters), input:focus, pre:hover, pre:focus, :active:is(a, button, summary)");
   return inUse || hasMoreRows || isEdited || !getSelection().isCollapsed;
 }
 
