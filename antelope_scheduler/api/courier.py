@@ -229,7 +229,7 @@ class Courier:
 
     def _send(self, calls: list[Call]) -> list[Call]:
         """End as many of these calls as one round trip can. Returns the rest."""
-        answers = self._apply(_merged([cast(Change, call.work) for call in calls]))
+        answers = self._apply(_merged(cast(list[Change], [call.work for call in calls])))
         for call, answer in zip(calls, answers, strict=False):
             call.outcome = (None, answer) if isinstance(answer, Exception) else (answer, None)
         _announce(calls[: len(answers)])
@@ -268,16 +268,17 @@ def _merged(changes: list[Change]) -> list[Change]:
     if len(changes) == 1:
         return changes
     groups: list[list[Change]] = []
-    tasks: set[bytes] = set()  # of the last group
+    removed: set[bytes] = set()  # A removal looks its tasks up first, so it would find one twice.
     for change in changes:
-        [(_, task)] = change.tasks
-        # One removal looks all its tasks up first, so it would find a repeated one twice.
-        is_repeat = change.step == "remove" and task in tasks
-        if is_repeat or not (groups and groups[-1][0].goes_with(change)):
-            groups.append([])
-            tasks.clear()
-        groups[-1].append(change)
-        tasks.add(task)
+        is_repeat = False
+        if change.step == "remove":
+            [(_, task)] = change.tasks
+            is_repeat = task in removed
+            removed.add(task)
+        if groups and groups[-1][0].goes_with(change) and not is_repeat:
+            groups[-1].append(change)
+        else:
+            groups.append([change])
     return [*map(Change.merged, groups)]
 
 
