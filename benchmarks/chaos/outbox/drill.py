@@ -35,6 +35,7 @@ NEVER = (
 FAR = 4 * 10**12  # a due time in 2096
 SITES, WORKERS, CLIENTS = 3, 2, 3
 PATIENCE = 90
+OPEN_TRANSACTIONS = "SELECT pid FROM pg_stat_activity WHERE backend_xid IS NOT NULL"
 
 
 class Drill(ExitStack):
@@ -188,6 +189,8 @@ class Drill(ExitStack):
         def is_settled():
             self.replace_the_dead()
             time.sleep(0.05)
+            if self.postgres.query(OPEN_TRANSACTIONS):  # A dead site's commit may be on its way.
+                return False
             return not self.rows() and not ((stats := self.queue.stats()).due or stats.running)
 
         until(is_settled, PATIENCE)
