@@ -223,6 +223,18 @@ def test_limits_show_the_use_of_all_workers_against_their_numbers(make, gate, ca
     }
 
 
+def test_a_limit_by_value_shows_only_its_total(leased, gate):
+    leased.set_handler("hook", gate, limit=Limit(concurrency=1, rate=9, by="tenant"))
+    leased.add_tasks(("hook", 0, f'{{"tenant":{n}}}') for n in range(3))
+    leased.enable_listener(concurrency=4)
+    gate.entered.wait(3)
+    with Monitor(leased) as monitor:
+        found = collect(monitor.registry)
+    gate.open()
+    limits = {key: value for key, value in found.items() if key[0].startswith("limit")}
+    assert limits == {("limit_used", "concurrency", "hook"): 3}
+
+
 def test_trimmed_failures_and_skipped_ticks_are_counted(make):
     scheduler = make(max_failed=1)
     scheduler.set_handler("bad", fail, retries=0)

@@ -169,6 +169,18 @@ def test_no_task_starts_before_its_time(leased):
     assert not any(early.wait(30))
 
 
+def test_a_busy_worker_that_starts_over_sorts_the_tasks_again(leased, gate):
+    leased.set_handler("hook", gate, limit=ONE_EACH)
+    leased.add_tasks(("hook", PAST + n, info("a", n)) for n in range(2))
+    leased.enable_listener(**NO_POLLING)
+    gate.entered.wait(1)
+    [runtime] = leased._workers.running()
+    claimer = runtime._dispatcher.claimer
+    before = claimer._bookmarks
+    runtime._dispatcher.inbox.look_everywhere()
+    until(lambda: claimer._bookmarks is not before and claimer._bookmarks._lanes)
+
+
 def test_a_task_that_is_added_before_its_tenants_others_goes_first(leased, gate, calls):
     leased.set_handler("other", calls)
     leased.set_handler("hook", gate, limit=ONE_EACH)

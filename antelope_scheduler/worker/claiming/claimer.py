@@ -63,6 +63,8 @@ class Claimer:
     def start_over(self) -> None:
         """Look at the whole queue again."""
         self._bookmarks = self._mode.new_bookmarks()
+        limits = (handler.limit for handler in self._handlers.by_name.values())
+        self._bookmarks.looks_ahead = any(limit and limit.by for limit in limits)
         self._look_at, self._backlog = 0, True
 
     def reopen(self, reasons: list[bytes]) -> None:
@@ -134,6 +136,7 @@ class Claimer:
         except BaseException:
             BATCHES.pop(batch.lease.id, None)
             raise
+        # A lane is visited whatever the horizon, so what enters one must be due by the next claim.
         if claimed.lease.members or (claimed.scan and claimed.scan.blocks):
             self._mode.wait_until(horizon)
         if not claimed.lease.members:
