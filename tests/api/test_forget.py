@@ -263,7 +263,7 @@ def test_an_id_is_forgotten_as_a_number_or_a_text_and_far_into_an_info(make, db,
     scheduler.set_handler("mail", lambda info: None)
     for due in (0, LATER):
         scheduler.add_tasks(
-            ("mail", due, info(to, pad="x" * 1200, userId=user))
+            ("mail", due, info(to, pad="x" * 1200, userId=user, due=due))
             for to, user in ((THEIRS, 4711), (THEIRS, "4711"), (OTHER, 47110))
         )
         scheduler.run_tasks()
@@ -297,7 +297,9 @@ def test_an_action_on_other_peoples_tasks_stays_without_their_name(make, db):
     assert [each.count for each in scheduler.list_actions("mail", info="user-10")] == [2]
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "seed", [*range(4), *(pytest.param(n, marks=pytest.mark.slow) for n in range(4, 40))]
+)
 def test_after_random_work_the_word_is_in_no_key(make, db, seed):
     rng = random.Random(seed)
     theirs = ["O'Zork", "CORP\\Zork", '27" Zork', "é/Zork"][seed % 4]

@@ -5,10 +5,12 @@ import random
 from datetime import timedelta
 
 import pytest
+from freezegun import freeze_time
 
 from antelope_scheduler import Schedule, Skip, acting_as
 from antelope_scheduler.admin import Admin
 from antelope_scheduler.admin.actions import recording
+from antelope_scheduler.admin.where import parse_where
 from antelope_scheduler.model.clock import to_datetime
 
 from ..support import fail, until
@@ -67,12 +69,15 @@ def test_a_removal_by_data_is_found_by_that_condition(make):
     keeping.remove_tasks(where={"customer": 7})
     assert done(keeping, where={"customer": 7}) == ["removed"]
     assert done(keeping, where={"customer": 8}) == []
+    keeping.add_task("mail", LATER, "order-2", data={"customer": "8"})
+    keeping.remove_tasks(where=parse_where(["customer=8"]))  # That is 8 or "8".
+    assert done(keeping, where={"customer": 8}) == []
 
 
 def test_the_oldest_lists_go_whole_and_their_actions_are_found_only_by_their_filters(make, db):
     keeping, admin = make(history=5), Admin(make())
     keeping.declare_handler("mail")
-    with recording() as ids:
+    with recording() as ids, freeze_time():  # Their order must not rest on the clock.
         for batch, size in (("a", 3), ("b", 2), ("c", 2), ("d", 6)):
             keeping.add_tasks(("mail", LATER, f"{batch}-{n}") for n in range(size))
             keeping.remove_tasks("mail", match=f"{batch}-")
@@ -160,7 +165,9 @@ def test_pauses_and_changes_to_schedules_are_actions(keeping):
     assert len(done(keeping, match="digest")) == 5
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in range(1, 6))]
+)
 def test_each_tasks_history_is_its_ledger(keeping, seed):
     """The ledger is written from what the queue held before and after each call."""
     rng = random.Random(seed)

@@ -567,7 +567,7 @@ def test_the_store_follows_the_model(check, examples):
         ("local any_put_back = exists(keys.put_back)", "local any_put_back"),
         ("if limit.held_for then limit.room = 0 end", ""),
         ("require('data').drop_unneeded(tasks)", ""),
-        ("and not (due and place.is_live)", ""),
+        ("if not place.is_live then return task", "if true then return task"),
         ("if lease and lease.worker == args.worker then", "if lease then"),
         ("if PUTS_BACK[outcome.kind] then drop_tentative_run(record) end", ""),
         ("args.replace ~= 'never' or record.ticket == args.own_ticket", "args.replace ~= 'never'"),

@@ -10,13 +10,14 @@
 local errors, whereabouts = require('errors'), require('whereabouts')
 local reach = args.reach
 local is_everywhere = reach == 'everywhere' or reach == 'forget'
+local has_no_crashes = not exists(keys.suspects) -- One look spares a command for each task.
 
 -- Returns the earliest score of the members that it has removed, or else false.
 local function remove_waiting(task, members)
   local earliest = false
   for _, member in ipairs(members) do
     local is_reached = is_everywhere or (reach == 'next run' and member.retry == '-')
-    if is_reached and errors.remove_member(task, member.retry) then
+    if is_reached and errors.remove_member(task, member.retry, has_no_crashes) then
       if not earliest or tonumber(member.score) < tonumber(earliest) then earliest = member.score end
     end
   end

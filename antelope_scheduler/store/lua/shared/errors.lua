@@ -56,10 +56,10 @@ function errors.forget_retry(task, retry)
 end
 
 -- Take a member out of the queue, with what is kept about it. Returns whether it was there.
-function errors.remove_member(task, retry)
+function errors.remove_member(task, retry, has_no_crashes)
   local member = waiting.member(task, retry)
   if call('ZREM', keys.queue, member) == 0 then return false end
-  call('ZREM', keys.suspects, member)
+  if not has_no_crashes then call('ZREM', keys.suspects, member) end
   if retry ~= '-' then errors.forget_retry(task, retry) end
   return true
 end
