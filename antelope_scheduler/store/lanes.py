@@ -114,14 +114,19 @@ class Lanes:
             for reason in reasons:
                 by_reason[reason].append(block)
         first, last = passed[0].block, passed[-1].block
-        start, end = first[:3], (last.last_score, last.last_member)
+        start, end = first[:3], _end(last)
         for reason, blocks in by_reason.items():
             if reason not in self._blocks:
                 self._blocks[reason], self._new[reason] = [], None
             lane = self._blocks[reason]
             low, high = bisect_left(lane, start), bisect_left(lane, (*end, math.inf))
-            longer = [each for each in lane[low:high] if (each.last_score, each.last_member) > end]
+            longer = [each for each in lane[low:high] if _end(each) > end]
             lane[low:high] = sorted(blocks + longer)
-            if len(lane) > 1 and reason in self._new:
+            # Blocks that overlap may be about one task, which a sweep has passed again.
+            if reason in self._new and lane[-1][:2] > _end(lane[0]):
                 del self._new[reason]
                 self._checklist.doubt(reason)
+
+
+def _end(block: Block) -> tuple[float, bytes]:
+    return block.last_score, block.last_member

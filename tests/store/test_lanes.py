@@ -40,7 +40,8 @@ def test_a_quiet_value_does_not_wait_for_a_round_of_the_noisy_ones(claims):
     backlog(lanes := Lanes(), values(2000), blocks=5)
     for _ in range(claims):
         serve(lanes)
-    backlog(lanes, [b"quiet"], blocks=1, start=100)
+    for passed in (block(100, 120), block(110, 120)):  # The second time is a sweep's.
+        lanes.record([], [PassedBlock(passed, [b"quiet"])], {})
     assert b"quiet" in (serve(lanes), serve(lanes))
 
 
