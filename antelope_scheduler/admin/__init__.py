@@ -26,7 +26,7 @@ from .backup_lines import Item
 from .filter import Filter, stored_task
 from .forgetting import Forgetting, Forgotten
 from .groups import FailureGroup, Groups
-from .holds import HoldRecord, holds_in_force
+from .inspection import HoldRecord, holds_in_force
 from .places import Count
 
 if TYPE_CHECKING:

@@ -64,7 +64,7 @@ def cancel(
 def _move(
     store: Store, task: bytes, due: float, expected: float | None
 ) -> Literal["moved"] | Refusal:
-    if not store.queue.move(task, due, expected, lambda ticket: withdraw(ticket, "moved")):
+    if not store.queue.move(task, due, expected, withdraw):
         return _refusal(*store.queue.states([task]))
     actions.record(store, "moved", placed=(due, task))
     return "moved"

@@ -18,8 +18,7 @@ from ..store.paging import chunked
 from ..store.queue import CHUNK
 from ..store.schedules import Stored
 from . import actions, audit, search
-from .filter import Filter
-from .match import unescaped
+from .filter import Filter, unescaped
 from .places import Count
 from .removal import Note, Removal
 

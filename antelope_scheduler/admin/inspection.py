@@ -1,12 +1,11 @@
-"""What `get_task`, `list_workers` and `stats` report."""
+"""What `get_task`, `list_workers` and `stats` report, and the holds on limits."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
 from ..model import wire
-from ..model.clock import now_ms, score_datetime
+from ..model.clock import now_ms, score_datetime, to_datetime
 from ..model.data import decode as decode_data
 from ..model.error_text import ErrorText
 from ..model.limits import Limit
@@ -15,25 +14,23 @@ from ..store import Store
 from ..store.queue import Failure, member_of
 from ..store.signatures import TaskState
 from ..store.views import Counts
-from .places import failure_record, member_record
+from .places import member_record
 
 _Errors = dict[bytes, tuple[int, ErrorText] | None]
 
 
 @dataclass(frozen=True)
 class WorkerRecord:
-    """A worker of release 0.1 has only an `id` and `handlers`."""
-
     id: str
     handlers: frozenset[str]
     running: int
-    host: str | None = None
-    pid: int | None = None
-    version: str | None = None
-    started_at: datetime | None = None
-    concurrency: int | None = None
-    limits: dict[str, Limit] = field(default_factory=dict)  # by handler name
-    overdue: frozenset[str] = frozenset()  # the handlers of threads that are past their timeout
+    host: str
+    pid: int
+    version: str
+    started_at: datetime
+    concurrency: int
+    limits: dict[str, Limit]  # by handler name
+    overdue: frozenset[str]  # the handlers of threads that are past their timeout
 
 
 @dataclass(frozen=True)
@@ -83,19 +80,17 @@ def _records(task: bytes, state: TaskState, errors: _Errors) -> Iterator[tuple[T
         yield record, claim.is_removed
     if state.failed_at is not None:
         failure = Failure(state.failed_at, task, *(errors[wire.digest(task)] or (0, "")))
-        yield failure_record(failure, data), False
+        yield failure.record(data), False
 
 
 def workers(store: Store) -> list[WorkerRecord]:
     running, found = store.views.running_by_worker(), []
     for worker_id, handlers, details in store.roster.workers(now_ms()):
-        known: dict[str, Any] = {}
-        if details:
-            known = {name: details[name] for name in ("host", "pid", "version", "concurrency")}
-            known["started_at"] = score_datetime(details["started_at"])
-            limits = details["limits"] | details.get("limits_by_value", {})
-            known["limits"] = {name: Limit(**each) for name, each in limits.items()}
-            known["overdue"] = frozenset(details["overdue"])
+        known = {name: details[name] for name in ("host", "pid", "version", "concurrency")}
+        known["started_at"] = to_datetime(details["started_at"])
+        limits = details["limits"] | details.get("limits_by_value", {})
+        known["limits"] = {name: Limit(**each) for name, each in limits.items()}
+        known["overdue"] = frozenset(details["overdue"])
         found.append(WorkerRecord(worker_id, frozenset(handlers), running[worker_id], **known))
     return sorted(found, key=lambda worker: worker.id)
 
@@ -108,3 +103,38 @@ def stats(store: Store) -> Stats:
         handlers=frozenset(name for worker in enrolled for name in worker.handlers),
         other_subscribers=store.roster.other_subscribers(),
     )
+
+
+@dataclass(frozen=True)
+class HoldRecord:
+    """An allowance that a handler has held with `Postpone(hold_limit=True)`."""
+
+    limit_name: str
+    handler_name: str  # of the task that asked for it
+    value: str | None  # the field that the limit goes by, as a JSON object, if the task had it
+    ends_at: datetime | None  # None if no datetime can hold it
+
+
+def holds_in_force(store: Store) -> list[HoldRecord]:
+    """The one that lasts longest is first."""
+    now, records = now_ms(), []
+    for hold in sorted(store.views.holds(), key=lambda hold: -hold.ends_at):
+        handler_name, _, info = wire.to_text(hold.task).partition(":")
+        if hold.ends_at > now:
+            value, ends_at = None if info == "{}" else info, score_datetime(hold.ends_at)
+            records.append(HoldRecord(hold.limit_name, handler_name, value, ends_at))
+    return records
+
+
+def end_holds(store: Store, handler_name: str, own_limit: Limit | None) -> bool:
+    """End those on a handler's limit, which this process may not know. True if any has ended."""
+    if not (holds := store.views.holds()):
+        return False
+    limits = [own_limit, *(each.limits.get(handler_name) for each in workers(store))]
+    names = {limit.name for limit in limits if limit}
+    names |= {
+        hold.limit_name for hold in holds if hold.task.startswith(f"{handler_name}:".encode())
+    }
+    ended = [hold for hold in holds if hold.limit_name in names]
+    store.queue.end_holds([hold.allowance for hold in ended])
+    return any(hold.ends_at > now_ms() for hold in ended)

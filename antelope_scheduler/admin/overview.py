@@ -16,8 +16,7 @@ from ..store import Store, history
 from ..store.paging import PAGE_ENTRIES
 from ..store.views import Views
 from . import inspection, ticks
-from .holds import HoldRecord, holds_in_force
-from .inspection import Stats, WorkerRecord
+from .inspection import HoldRecord, Stats, WorkerRecord, holds_in_force
 
 # Each label stands for what is due within so many seconds, and later than the one before.
 HORIZONS = {
@@ -158,7 +157,7 @@ def handler_names(store: Store) -> set[str]:
 
 def _filling_workers(views: Views, workers: list[WorkerRecord], due: set[str]) -> dict[str, int]:
     """What the workers are running that are all full, and that alone could take some due task."""
-    full = [each for each in workers if each.concurrency and each.running >= each.concurrency]
+    full = [each for each in workers if each.running >= each.concurrency]
     stuck = due.difference(*(each.handlers for each in workers if each not in full))
     ids = {each.id for each in full if each.handlers & stuck}
     running = (each.member for each in views.running() if each.worker in ids) if ids else ()

@@ -171,7 +171,7 @@ class Failed(_Tasks):
 
     def describe(self, entries: list[Entry]) -> Iterator[TaskRecord]:
         data = map(decode_data, self._data(entries))
-        return map(failure_record, self.store.failures.described(entries), data)
+        return map(Failure.record, self.store.failures.described(entries), data)
 
 
 class KnownSchedules(Place):
@@ -230,9 +230,3 @@ def member_record(
     return TaskRecord(
         handler_name, text, state, attempt, due_at, error, None, worker, started_at, data=data
     )
-
-
-def failure_record(failure: Failure, data: dict[str, Any] | None) -> TaskRecord:
-    name, _, info = wire.to_text(failure.task).partition(":")
-    attempts, at = failure.attempts or None, score_datetime(failure.at)
-    return TaskRecord(name, info, "failed", attempts, None, failure.error or None, at, data=data)

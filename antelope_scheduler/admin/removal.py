@@ -15,7 +15,7 @@ from .filter import Filter
 from .places import Count, Failed, Running, Waiting
 
 # Tells this process's workers of a change. Returns for each task whether it now will not start.
-Note = Callable[[Change, Changed], list[bool] | Exception]
+Note = Callable[[Change, Changed], list[bool]]
 
 # With one of these, a filter is about some of a task's members, and the others stay.
 _OF_MEMBERS = {"state", "due_after", "due_before", "group", "failed_before"}
@@ -92,11 +92,8 @@ class Removal:
         self, tasks: list[bytes], reach: str, claimed_scores: dict[bytes, float] | None = None
     ) -> None:
         change = removing([(0, task) for task in tasks], reach)
-        [changed] = self._store.apply([change])
-        if isinstance(changed, Exception):
-            raise changed
+        changed = self._store.apply(change)
         will_not_start = self._note(change, changed)
-        assert not isinstance(will_not_start, Exception)
         was_due = {at: score for at, score in enumerate(changed.results) if score is not None}
         count = Count(len(was_due), 0, len(changed.failed))
         for at, ticket, _ in changed.claimed:

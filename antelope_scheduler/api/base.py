@@ -1,12 +1,14 @@
 """What the calls of one scheduler share: its settings and its parts, and how long each lasts."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import repeat
 from typing import Any
 from weakref import WeakSet
 
-from ..admin import actions
-from ..model import clock, forks
+from ..admin import actions, inspection
+from ..admin.removal import Note
+from ..model import clock, forks, wire
 from ..model.clock import Duration
 from ..model.errors import InvalidValue, SchedulerError
 from ..model.handlers import Handler, Registry
@@ -18,11 +20,11 @@ from ..store.connection.link import Meanwhile
 from ..store.connection.pools import Client
 from ..store.connection.private_server import PrivateServer
 from ..store.connection.settings import KEEP, Folder, Settings
-from ..store.queue import Change
+from ..store.queue import Change, Changed
+from ..store.steps import Outcome
 from ..worker.batch import withdraw
 from ..worker.supervisor import Supervisor
 from . import inheritance
-from .answers import answers
 from .courier import Courier
 
 _SCHEDULERS: "WeakSet[Base]" = WeakSet()
@@ -147,16 +149,15 @@ class Base:
     def _apply(self, change: Change, meanwhile: Meanwhile = None) -> list[bool]:
         if open_transaction():
             return [self._write(change)] * len(change.tasks)
-        results = self._apply_first([change], meanwhile)
+        if change.step == "add":  # The general way would slow it by a twentieth.
+            return self._workers.note(change, self._store.apply(change, meanwhile))
+        results = self._apply_first([change])
         if isinstance(results[0], Exception):
             raise results[0]
         return results
 
-    def _apply_first(self, changes: list[Change], meanwhile: Meanwhile = None) -> list[Any]:
+    def _apply_first(self, changes: list[Change]) -> list[Any]:
         """The answers or errors of the first few tasks. A single change is answered whole."""
-        if len(changes) == 1 and changes[0].step == "add":  # The rest would slow it by a twentieth.
-            reply = self._workers.note(changes[0], self._store.apply(changes, meanwhile)[0])
-            return [reply] * len(changes[0].tasks) if isinstance(reply, Exception) else reply
         if self._outbox and any(change.step == "remove" for change in changes):
             try:
                 self._outbox.deliver()
@@ -169,9 +170,9 @@ class Base:
                         results += self._apply_first([each])
                 return results
         store = self._store
-        outcomes = store.apply_first(changes, _withdraw_for_move, meanwhile)
+        outcomes = store.apply_first(changes, withdraw)
         made = [*zip(changes, outcomes, strict=False)]
-        return answers(store, self._registry, self._workers.note, made)
+        return _answers(store, self._registry, self._workers.note, made)
 
     def _write(self, change: Change | ScheduleChange) -> bool:
         """Make it a row of the open transaction. Returns what the public call is to return."""
@@ -211,8 +212,55 @@ class Base:
         self._courier.after_fork()
 
 
-def _withdraw_for_move(ticket: bytes) -> bool:
-    return withdraw(ticket, "moved")
+def _answers(
+    store: Store, registry: Registry, note: Note, made: list[tuple[Change, Outcome]]
+) -> list[Any]:
+    """For each task of these changes, its answer or its error. None of them spoils another's."""
+    changed = [(change, outcome) for change, outcome in made if isinstance(outcome, Changed)]
+    # This process's workers hear first, before any more round trips.
+    took_effect = iter([note(*each) for each in changed])
+    actions.record_changes(store, changed)
+    records, all_answers = _records(store, made), list[Any]()
+    for change, outcome in made:
+        if isinstance(outcome, Exception):
+            all_answers += [outcome] * len(change.tasks)
+        elif isinstance(outcome, list):
+            all_answers += (next(records) for _ in outcome)
+        elif change.step == "add":
+            all_answers += next(took_effect)
+        else:
+            for at, is_done in enumerate(next(took_effect)):
+                all_answers.append(is_done or _slip(store, registry, change, outcome, at) or False)
+    return all_answers
+
+
+def _records(store: Store, made: list[tuple[Change, Outcome]]) -> Iterator[Any]:
+    """Those of all the reads, whose errors then share their round trips."""
+    found = [
+        (task, state)
+        for change, outcome in made
+        if isinstance(outcome, list)
+        for (_, task), state in zip(change.tasks, outcome, strict=False)
+    ]
+    try:
+        yield from inspection.first_records(store, found)
+    except Exception as error:
+        yield from repeat(error)
+
+
+def _slip(
+    store: Store, registry: Registry, change: Change, changed: Changed, at: int
+) -> InvalidValue | None:
+    """A removal or move that finds nothing, under an info that its handler cannot take."""
+    task = change.tasks[at][1]
+    name, _, info = wire.to_text(task).partition(":")
+    try:
+        registry.check_info(name, info)
+    except InvalidValue as error:
+        if at in changed.failed or any(claimed.position == at for claimed in changed.claimed):
+            return None
+        return None if change.step == "move" and store.queue.alive([task])[0] else error
+    return None
 
 
 def check_limit(handler: Handler, settings: Settings) -> None:

@@ -7,16 +7,22 @@ from typing import TypeVar, Unpack
 from ..admin import Admin, actions
 from ..admin.filter import Conditions, Filter, State, Where, stored_task
 from ..admin.forgetting import Forgotten
-from ..admin.holds import end_holds
+from ..admin.inspection import end_holds
 from ..admin.removal import removing
 from ..model import wire
 from ..model.clock import DueTime, Duration, due_score
 from ..model.data import Data
 from ..model.errors import InvalidType
-from ..model.handlers import DEFAULT_WAIT, Handler, HandlerFunction, Middleware, OnFailure
+from ..model.handlers import (
+    DEFAULT_WAIT,
+    Handler,
+    HandlerFunction,
+    Middleware,
+    OnFailure,
+    WaitStrategy,
+)
 from ..model.limits import Limit
 from ..model.outbox import open_transaction, refuse_in_transaction
-from ..model.waits import WaitStrategy
 from ..schedules.control import ScheduleChange
 from ..schedules.schedule import Schedule
 from ..schedules.views import ScheduleRecord

@@ -8,9 +8,8 @@ from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
 from ..model import wire
 from ..model.clock import Duration
 from ..model.errors import InvalidType, InvalidValue
-from ..model.handlers import DEFAULT_WAIT, HandlerFunction, InfoCheck
+from ..model.handlers import DEFAULT_WAIT, HandlerFunction, InfoCheck, WaitStrategy
 from ..model.limits import Limit
-from ..model.waits import WaitStrategy
 from .calls import Calls
 from .coroutines import AsyncScheduler
 

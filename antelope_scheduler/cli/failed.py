@@ -19,7 +19,7 @@ from .common import (
     yes_option,
 )
 from .filters import filters
-from .records import print_records
+from .listing import print_records
 
 _NONE = "No failed tasks match."
 _MOST_GROUPS = 50

@@ -13,7 +13,7 @@ import redis
 
 from .. import Scheduler, SchedulerError
 from ..admin import Admin
-from ..admin.holds import HoldRecord
+from ..admin.inspection import HoldRecord
 from ..admin.overview import LimitUse, Overview
 from ..model.outbox import Backlog
 from . import text

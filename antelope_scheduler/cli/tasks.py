@@ -29,8 +29,7 @@ from .common import (
     yes_option,
 )
 from .filters import filters, match_option, where_option
-from .listing import NO_SUCH_TASK
-from .records import print_records
+from .listing import NO_SUCH_TASK, print_records
 
 _EXAMPLES = 10  # tasks that a dry run shows
 _REPLACE: dict[str, Any] = {

@@ -6,18 +6,18 @@ import threading
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, suppress
 from dataclasses import dataclass, field, replace
+from datetime import timedelta
 from typing import Any
 
-from tenacity import retry_base, wait_fixed
+from tenacity import RetryCallState, Retrying, retry_base, wait_fixed
 from tenacity.stop import stop_base
 
 from . import clock, wire
-from .clock import Duration
+from .clock import MAX_DURATION, Duration
 from .errors import InvalidType, InvalidValue, UnknownHandler
 from .limits import Limit
 from .outcomes import Outcome
 from .records import TaskRecord
-from .waits import WaitStrategy
 
 DEFAULT_WAIT = 5
 
@@ -29,6 +29,9 @@ OnFailure = Callable[[TaskRecord], object]
 InfoCheck = Callable[
     [str], None
 ]  # It raises InvalidValue for an info that its handler cannot take.
+WaitStrategy = Callable[[RetryCallState], float]
+
+_NEVER_CALLED = Retrying()
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,6 +190,17 @@ class Registry:
             if callable(name):
                 raise UnknownHandler(f"{name!r} is a function; pass its handler's name") from None
             raise UnknownHandler(f"Unknown SchedulerUtil handler: {name}") from None
+
+
+def seconds_to_wait(strategy: WaitStrategy, attempt: int, error: BaseException) -> float:
+    """Ask tenacity what to wait after `attempt` (from 1) ended in `error`, without its sleep."""
+    state = RetryCallState(_NEVER_CALLED, fn=None, args=(), kwargs={})
+    state.attempt_number = attempt
+    state.set_exception((type(error), error, error.__traceback__))
+    wait: float | timedelta = strategy(state)
+    if isinstance(wait, timedelta):
+        wait = wait.total_seconds()
+    return float(min(wait, MAX_DURATION)) if wait > 0 else 0.0
 
 
 def signature_of(function: Callable[..., Any], *, follow_wrapped: bool = True) -> inspect.Signature:

@@ -1,17 +1,16 @@
 """The library's logger, and ways to keep a lasting problem down to a few lines."""
 
 import logging
+import random
 from collections.abc import Hashable, Mapping
 
 from redis import exceptions as errors
-from tenacity import wait_random_exponential
 
 from .clock import monotonic
-from .waits import evaluate
 
 log = logging.getLogger("antelope_scheduler")
 
-_BACK_OFF = wait_random_exponential(multiplier=0.05, min=0.02, max=1)
+_LONGEST_WAITS = (0.05, 0.1, 0.2, 0.4, 0.8, 1)  # seconds, after each failure in a row
 _REMIND_AFTER = 60
 _MAX_TOPICS = 100
 _AWAY = (
@@ -108,7 +107,7 @@ class Outage:
             self._has_logged_refusal = self._refusal is not None
             self._log(error)
         self._failures += 1
-        return evaluate(_BACK_OFF, self._failures, error)
+        return random.uniform(0.02, _LONGEST_WAITS[: self._failures][-1])
 
     def over(self) -> bool:
         """Record a success. Returns whether it ends a run of failures."""

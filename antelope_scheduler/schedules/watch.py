@@ -11,10 +11,9 @@ from ..model.clock import monotonic
 from ..model.logs import Outage
 from ..store import Store
 from ..store.worker_clock import WorkerClock
-from .saved import DueSchedules
 from .schedule import Schedule
 from .step import GROUP, Step
-from .timetable import Timetable
+from .timetable import DueSchedules, Timetable
 
 _SLOW = 0.02  # After so many seconds, a payload function no longer holds up the next.
 _LONGEST_MS = 3_600_000  # A schedule in code is looked at so often, to notice its removal.

@@ -5,15 +5,15 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeVar
 
-from redis.exceptions import AskError, TryAgainError
+from redis.exceptions import AskError, ResponseError, TryAgainError
 
+from ..model.errors import SchedulerError
 from ..model.logs import Notices
 from .admin.actions import Actions
 from .admin.walk import Walk, WalkBroken
 from .connection.link import Link, Meanwhile
 from .connection.private_server import client_for
 from .connection.settings import Settings
-from .connection.subscription import Subscription
 from .failures import Failures
 from .keys import Keys
 from .leases import Leases
@@ -29,7 +29,6 @@ from .worker_clock import WorkerClock
 
 Result = TypeVar("Result")
 
-_SLOT_MOVING = (AskError, TryAgainError)
 _MOST_WALKS = 10
 
 
@@ -70,27 +69,26 @@ class Store:
         for store in (self, *self._limited.values()):
             store.link.close()
 
-    def apply(
-        self, changes: Sequence[Change], meanwhile: Meanwhile = None
-    ) -> list[Changed | Exception]:
-        replies = self.queue.apply(changes, meanwhile)
-        for index, reply in enumerate(replies):
-            # While a cluster moves the slot it runs no script, and no task is claimed or settled.
-            change = changes[index]
-            if isinstance(reply, _SLOT_MOVING) and change.step == "add" and not change.data:
-                [replies[index]] = PlainQueue(self.link, self.keys).apply([change])
-        return replies
+    def apply(self, change: Change, meanwhile: Meanwhile = None) -> Changed:
+        try:
+            return self.queue.apply(change, meanwhile)
+        except (AskError, TryAgainError):
+            if change.step != "add" or change.data:
+                raise
+        # While a cluster moves the slot it runs no script, and no task is claimed or settled.
+        return PlainQueue(self.link, self.keys).apply(change)
 
-    def apply_first(
-        self, changes: Sequence[Change], withdraw: Withdraw, meanwhile: Meanwhile = None
-    ) -> Sequence[Outcome]:
+    def apply_first(self, changes: Sequence[Change], withdraw: Withdraw) -> Sequence[Outcome]:
         """Take the first few steps of any kind, and at least one. A single one is taken whole."""
         can_share = len(changes) > 1 and self.queue.has_scripts
         if can_share and (outcomes := self.steps.take_together(changes[:MOST_STEPS])):
             return outcomes
-        if changes[0].step in ("move", "get"):
-            return [self.steps.move_or_get(changes[0], withdraw)]
-        return self.apply(changes[:1], meanwhile)
+        try:
+            if changes[0].step in ("move", "get"):
+                return [self.steps.move_or_get(changes[0], withdraw)]
+            return [self.apply(changes[0])]
+        except (ResponseError, SchedulerError) as error:
+            return [error]
 
     def leases(self, worker_id: str, slots: int, seconds: float) -> Leases:
         kind = Leases if self.settings.atomic_claim else PlainLeases
@@ -104,20 +102,15 @@ class Store:
                 return visit(walk)
         raise WalkBroken
 
-    def recover(self, killers: list[tuple[Failure, bytes | None]] | None = None) -> int:
-        """Hand back every expired lease. Returns how many tasks they had.
-
-        The tasks that fail for killing their workers are added to `killers`, with their data.
-        """
+    def recover(self) -> list[tuple[Failure, bytes | None]]:
+        """Hand back every expired lease. Returns the tasks that fail for killing their workers."""
         self.link.call("ZCARD", self.keys.queue)  # This fails if the key holds something else.
         leases = self.leases("", 0, 0)
-        tasks = leases.recover()
+        leases.recover()
         while leases.any_expired:
-            tasks += leases.recover()
-        if killers is not None:
-            killers += leases.killers
+            leases.recover()
         self.queue.tidy()
-        return tasks
+        return leases.killers
 
     def check(self) -> None:
         """Raise if no worker could use this queue, and warn if the server may drop it."""
@@ -129,6 +122,3 @@ class Store:
                 "Redis has maxmemory-policy %s, so it can evict tasks when full; set noeviction",
                 policy,
             )
-
-    def subscribe(self) -> Subscription:
-        return Subscription(self.link, self.keys)

@@ -54,10 +54,6 @@ class Failures:
         kept = self.errors([wire.digest(task) for _, task in page])
         return [each[1] if each else ErrorText() for each in kept]
 
-    def get(self, task: bytes) -> Failure | None:
-        score = self._link.call("ZSCORE", self._keys.failures, task)
-        return self.described([(float(score), task)])[0] if score else None
-
     def retries(self) -> Iterator[dict[bytes, float]]:
         """The fields of the errors of retries, each with its due time, a few at a time."""
         keys = self._keys

@@ -4,38 +4,18 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from ..model import wire
+from ..model.clock import score_datetime
 from ..model.logs import Notices
+from ..model.records import TaskRecord
 from ..model.wire import Entry
-from . import tracebacks
+from . import signatures, tracebacks
 from .connection.link import Link, Meanwhile
 from .connection.refusals import is_refusal
 from .connection.subscription import REASON_SEPARATOR
 from .keys import Keys
 from .paging import PAGE_BYTES, Ahead, Reader
 from .scripts import Reply, Script, Scripts, read_reply
-from .signatures import (
-    Add,
-    Added,
-    ClaimedChange,
-    Find,
-    Member,
-    Move,
-    Now,
-    Pause,
-    QueuedTask,
-    ReadData,
-    Remove,
-    Removed,
-    RemoveMembers,
-    Rename,
-    Renaming,
-    Restore,
-    SavedFailure,
-    SavedTask,
-    TakeFailed,
-    TaskState,
-    Tidy,
-)
+from .signatures import Add, Added, ClaimedChange, Remove, Removed, Renaming, SavedTask, TaskState
 
 # So many tasks go to one script. It then takes Redis about 2 ms, and stays within MOST_WORDS.
 CHUNK = 500
@@ -96,6 +76,11 @@ class Failure(NamedTuple):
     attempts: int
     error: str
 
+    def record(self, data: dict[str, Any] | None) -> TaskRecord:
+        name, _, info = wire.to_text(self.task).partition(":")
+        attempts, at = self.attempts or None, score_datetime(self.at)
+        return TaskRecord(name, info, "failed", attempts, None, self.error or None, at, data=data)
+
 
 class Saved(NamedTuple):
     """All of one task, as a backup has it."""
@@ -116,18 +101,13 @@ class Queue:
         self.notices = Notices()
         self.reader = Reader(link, self.run if self.has_scripts else None)
 
-    def run(self, script: Script[Reply]) -> Reply:
-        return read_reply(script, self._link.send([self._scripts.command(script)])[0])
+    def run(self, script: Script[Reply], meanwhile: Meanwhile = None) -> Reply:
+        return read_reply(script, self._link.send([self._scripts.command(script)], meanwhile)[0])
 
-    def apply(
-        self, changes: Sequence[Change], meanwhile: Meanwhile = None
-    ) -> list[Changed | Exception]:
-        """Add and remove in order, with a round trip for each. One that fails gives its error."""
-        outcomes = []
-        for script in map(self.script_for, changes):
-            [reply] = self._link.send([self._scripts.command(script)], meanwhile)
-            outcomes.append(self._changed(script, reply))
-        return outcomes
+    def apply(self, change: Change, meanwhile: Meanwhile = None) -> Changed:
+        """Add or remove."""
+        script: Script[Any] = self.script_for(change)
+        return self.changed(self.run(script, meanwhile))
 
     def script_for(self, change: Change) -> Add | Remove:
         scores, tasks = zip(*change.tasks, strict=True)
@@ -135,12 +115,6 @@ class Queue:
             return Remove(change.how, change.own_ticket, tasks)
         data = [*map(change.data.get, range(len(tasks)))] if change.data else ()
         return Add(self._keys.channel, change.how, change.own_ticket, scores, tasks, data)
-
-    def _changed(self, script: Script[Any], raw_reply: Any) -> Changed | Exception:
-        try:
-            return self.changed(read_reply(script, raw_reply))
-        except Exception as error:
-            return error
 
     def changed(self, reply: Added | Removed) -> Changed:
         if not isinstance(reply, Added):
@@ -153,7 +127,9 @@ class Queue:
         """Move the task's retry, or else its next run. With `expected`, only one due then."""
         ticket, is_withdrawn = b"", False
         for _ in range(_MOST_MOVES):
-            moved = self.run(Move(self._keys.channel, task, score, expected, ticket, is_withdrawn))
+            moved = self.run(
+                signatures.Move(self._keys.channel, task, score, expected, ticket, is_withdrawn)
+            )
             if moved.ticket is None:
                 return moved.is_moved
             ticket, is_withdrawn = moved.ticket, withdraw(moved.ticket)
@@ -161,18 +137,21 @@ class Queue:
 
     def remove_members(self, members: Sequence[Entry]) -> list[Entry]:
         """Remove up to CHUNK members, unless they have moved. Returns those that it removed."""
-        queued = [QueuedTask(wire.first_attempt(m), retry_word(m), score) for score, m in members]
-        return [members[at] for at in self.run(RemoveMembers(queued))]
+        queued = [
+            signatures.QueuedTask(wire.first_attempt(m), retry_word(m), score)
+            for score, m in members
+        ]
+        return [members[at] for at in self.run(signatures.RemoveMembers(queued))]
 
     def rename(
         self, renamings: Sequence[Renaming], *, with_failed: bool, own_walk: bytes = b""
     ) -> list[str]:
         """For up to RESTORE_CHUNK tasks. `Rename` lists the answers."""
-        return self.run(Rename(self._keys.channel, with_failed, own_walk, renamings))
+        return self.run(signatures.Rename(self._keys.channel, with_failed, own_walk, renamings))
 
     def states(self, tasks: Sequence[bytes], *, with_data: bool = False) -> Iterator[TaskState]:
         """Everywhere that each task is, at one instant for each."""
-        return _in_pages(tasks, lambda some: self.run(Find(some, with_data, PAGE_BYTES)))
+        return _in_pages(tasks, lambda some: self.run(signatures.Find(some, with_data, PAGE_BYTES)))
 
     def alive(self, tasks: Sequence[bytes]) -> list[bool]:
         """Whether each task is waiting or claimed."""
@@ -184,12 +163,14 @@ class Queue:
 
     def read_data(self, tasks: Sequence[bytes]) -> Iterator[bytes | None]:
         """Each task's data, as JSON. It is read as it is needed, since each can be 1 MiB."""
-        return _in_pages(tasks, lambda some: self.run(ReadData(some, PAGE_BYTES)))
+        return _in_pages(tasks, lambda some: self.run(signatures.ReadData(some, PAGE_BYTES)))
 
     def restore(self, chunks: Iterable[Sequence[Saved]], *, replace: bool) -> int:
         """Of two failures of a task, the later stands. Returns the count of new members."""
         channel, new = self._keys.channel, 0
-        scripts = (Restore(channel, replace, [*map(_saved_task, chunk)]) for chunk in chunks)
+        scripts = (
+            signatures.Restore(channel, replace, [*map(_saved_task, chunk)]) for chunk in chunks
+        )
         calls = Ahead((script, self._scripts.command(script)) for script in scripts)
         for script, command in calls:
             new += read_reply(script, self._link.send([command], calls.prepare)[0])
@@ -218,12 +199,14 @@ class Queue:
         With `beside`, a next run is no obstacle. Returns those that it took.
         """
         failed_at, tasks = zip(*failures, strict=True)
-        taken = self.run(TakeFailed(tasks, failed_at, due_times(due, len(tasks)), beside))
+        taken = self.run(
+            signatures.TakeFailed(tasks, failed_at, due_times(due, len(tasks)), beside)
+        )
         return [failures[at] for at in taken]
 
     def pause(self, name: bytes | None) -> bool:
         """Returns whether it was not paused yet."""
-        return self.run(Pause(is_whole_queue=name is None, name=name or b""))
+        return self.run(signatures.Pause(is_whole_queue=name is None, name=name or b""))
 
     def resume(self, name: bytes | None) -> bool:
         """Returns whether it was paused."""
@@ -243,12 +226,12 @@ class Queue:
             self._link.send([("PUBLISH", self._keys.python_channel, reasons)])
 
     def tidy(self) -> None:
-        while self.run(Tidy()):
+        while self.run(signatures.Tidy()):
             pass
 
     def server_ms(self) -> float | None:
         """None if the server will not say."""
-        return self.run(Now())
+        return self.run(signatures.Now())
 
     def wake(self) -> None:
         [reply] = self._link.send([("PUBLISH", self._keys.channel, wire.UPDATE)])
@@ -295,9 +278,9 @@ def due_times(due: float | Sequence[float] | None, count: int) -> Sequence[float
 
 
 def _saved_task(saved: Saved) -> SavedTask:
-    members = [Member(retry_word(member), score) for score, member in saved.members]
+    members = [signatures.Member(retry_word(member), score) for score, member in saved.members]
     failure = None
     if saved.failure:
         detail, traceback = tracebacks.pack(saved.failure.attempts, saved.failure.error)
-        failure = SavedFailure(saved.failure.at, detail, traceback)
+        failure = signatures.SavedFailure(saved.failure.at, detail, traceback)
     return SavedTask(saved.task, members, failure, saved.data)

@@ -13,7 +13,7 @@ from .signatures import Enrolment
 class Enrolled(NamedTuple):
     id: str
     handlers: list[str]
-    details: dict[str, Any] | None = None  # a worker of release 0.1 gives none
+    details: dict[str, Any]
 
 
 def enrolling(keys: Keys, enrolment: Enrolment) -> list[Command]:
@@ -38,7 +38,8 @@ class Roster:
 
     def workers(self, now: float) -> list[Enrolled]:
         live = self._link.call("ZRANGE", self._keys.workers, now, "+inf", "BYSCORE")
-        workers = (Enrolled(*json.loads(entry)[:3]) for entry in live)
+        # An entry in version 1 of the keys has no details, and its worker has been stopped.
+        workers = (Enrolled(*fields[:3]) for fields in map(json.loads, live) if fields[2:])
         return [*{worker.id: worker for worker in workers}.values()]
 
     def other_subscribers(self) -> int:

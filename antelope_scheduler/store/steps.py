@@ -94,13 +94,10 @@ class Steps:
         return [self._outcome(reply) for reply in replies if not _ticket(reply)]
 
     def move_or_get(self, change: Change, withdraw: Withdraw) -> Outcome:
-        try:
-            if change.step == "get":
-                return [*self._queue.states([task for _, task in change.tasks], with_data=True)]
-            [(score, task)] = change.tasks
-            return _as_changed(self._queue.move(task, score, None, withdraw))
-        except (ResponseError, SchedulerError) as error:
-            return error
+        if change.step == "get":
+            return [*self._queue.states([task for _, task in change.tasks], with_data=True)]
+        [(score, task)] = change.tasks
+        return _as_changed(self._queue.move(task, score, None, withdraw))
 
     def _step(self, change: Change) -> Step:
         if change.step == "get":

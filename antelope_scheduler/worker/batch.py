@@ -264,7 +264,7 @@ class Batch:
 _RAN = Ended.RAN  # Looking up an enum's member would take a twentieth of a quick task's time.
 
 
-def withdraw(ticket: bytes, change: str) -> bool:
+def withdraw(ticket: bytes, change: str = "moved") -> bool:
     """If this process has claimed the task, keep it from starting. Returns whether that worked."""
     lease_id, index = split_ticket(ticket)
     batch = BATCHES.get(lease_id)

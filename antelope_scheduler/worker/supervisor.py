@@ -20,7 +20,7 @@ from ..model.outbox import Outbox, refuse_in_transaction
 from ..model.outcomes import Outcome
 from ..schedules.timetable import Timetable
 from ..store import Store
-from ..store.queue import Change, Changed, Failure
+from ..store.queue import Change, Changed
 from . import batch
 from .mode import Mode, Once
 from .options import CheckedOptions, Options
@@ -63,11 +63,9 @@ class Supervisor:
         for worker in self.running():
             worker.refresh()
 
-    def note(self, change: Change, changed: Changed | Exception) -> list[bool] | Exception:
+    def note(self, change: Change, changed: Changed) -> list[bool]:
         """Tell this process's workers of an add or a removal. Returns for each task whether it
         took effect; a claimed task that is sure not to start counts as one that was waiting."""
-        if isinstance(changed, Exception):
-            return changed
         took_effect = [result is not None for result in changed.results]
         if not (changed.claimed or self._running):
             return took_effect
@@ -116,9 +114,8 @@ class Supervisor:
         """
         options, store = self._check(given), self._store()
         errors: list[BaseException] = []
-        killers: list[tuple[Failure, bytes | None]] = []
         self._deliver_outbox()
-        store.recover(killers)
+        killers = store.recover()
         now = store.clock.now_ms() if in_foreground else now_ms()
         self._timetable.catch_up(store, now)
 

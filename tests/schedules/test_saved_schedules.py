@@ -467,7 +467,7 @@ def test_a_stuck_payload_function_delays_no_other_schedule(web, worker, calls, g
 
 @pytest.mark.slow
 def test_waiting_behind_other_due_schedules_does_not_use_up_the_grace(web, worker, monkeypatch):
-    monkeypatch.setattr("antelope_scheduler.schedules.saved.GROUP", 1)
+    monkeypatch.setattr("antelope_scheduler.schedules.timetable.GROUP", 1)
     read = worker._store.schedules.read
     monkeypatch.setattr(
         worker._store.schedules, "read", lambda names: time.sleep(0.1) or read(names)

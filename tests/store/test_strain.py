@@ -301,7 +301,7 @@ def test_after_a_planned_failover_no_add_goes_to_the_old_primary(make, finder):
         until(lambda: replica.db.zcard(KEY))
         until(lambda: fail_over(watcher.sentinels[0]))
         until(lambda: watcher.discover_master("main")[1] == replica.port)
-        client.ping() if finder != "our own" else scheduler._store.subscribe().close()
+        client.ping() if finder != "our own" else scheduler._store.link.connect().disconnect()
         assert primary.db.info("replication")["role"] == "master"  # it would still take the add
         scheduler.add_task("mail", 1, "after")
         assert replica.db.zrange(KEY, 0, -1) == [b"mail:before", b"mail:after"]

@@ -53,8 +53,8 @@ class Churn:
             self.worker.settle(lease, {n: self.ending() for n in range(len(lease.members))})
         self.worker.flush()
         store, info = self.scheduler._store, self.rng.choice(TASKS)
-        if failure := store.failures.get(b"job:" + info.encode()):
-            store.queue.take_failed([(failure.at, failure.task)], self.due())
+        if at := store.link.call("ZSCORE", store.keys.failures, task := b"job:" + info.encode()):
+            store.queue.take_failed([(float(at), task)], self.due())
         self.scheduler.move_task("job", self.due(), self.rng.choice(TASKS))
         plan = Plan([Stretch(MAIN, FRONT._replace(score=self.due()), 2 * LATER)])
         self.leases = [self.worker.claim(Request(new_id(), 4, plan, 2 * LATER)).lease]

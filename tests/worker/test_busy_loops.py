@@ -91,7 +91,7 @@ def test_a_coroutine_that_is_removed_while_it_waits_for_the_loop_does_not_run(le
     gate.entered.wait(1)
     leased.add_task("mail", 1, "removed")
     until(lambda: not db.zcard(KEY), timeout=5)
-    leased._store.apply([leased._removing("mail", "removed")])
+    leased._store.apply(leased._removing("mail", "removed"))
     time.sleep(0.1)  # A removal may miss a task that starts within 40 ms.
     gate.open()
     until(lambda: not list(leased.list_tasks()))

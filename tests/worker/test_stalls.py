@@ -57,7 +57,7 @@ def test_a_late_reply_starts_no_coroutine_that_was_removed_meanwhile(
         proxy.before_request, proxy.before_reply = note_heartbeat, hold_up_its_reply
         leased.add_task("mail", 0, "removed")
         assert is_held_up.wait(10)
-        leased._store.apply([leased._removing("mail", "removed")])  # As if from another process.
+        leased._store.apply(leased._removing("mail", "removed"))  # As if from another process.
         time.sleep(0.3)
         may_go_on.set()
         time.sleep(0.02)  # The worker gets the reply before the loop goes on.

@@ -179,7 +179,7 @@ def _send_some(store: Store, changes: list[tuple[bytes, Any]]) -> int:
             scheduler._schedules.apply(store, first, token)
         return 1
     of_tasks = takewhile(lambda row: isinstance(row[1], Change), changes)
-    outcomes = store.steps.take_once(of_tasks, lambda ticket: withdraw(ticket, "moved"))
+    outcomes = store.steps.take_once(of_tasks, withdraw)
     pairs = zip(changes, outcomes, strict=False)
     made = [(change, outcome) for (_, change), outcome in pairs if isinstance(outcome, Changed)]
     for each in made:

@@ -13,7 +13,7 @@ from ..connection.link import Meanwhile, checked
 from ..paging import PLAIN_PAGE
 from ..queue import Change, Changed, Failure, Queue, Saved, Withdraw, due_times, retry_word
 from ..scripts import Command
-from ..signatures import Member, Renaming, TaskState
+from ..signatures import Member, TaskState
 
 _FLAGS: dict[str, tuple[str, ...]] = {
     "always": (),
@@ -30,16 +30,8 @@ def needs_lua(what: str) -> InvalidValue:
 class PlainQueue(Queue):
     has_scripts = False
 
-    def apply(
-        self, changes: Sequence[Change], meanwhile: Meanwhile = None
-    ) -> list[Changed | Exception]:
-        replies: list[Changed | Exception] = []
-        for change in changes:
-            try:
-                replies.append(self._add(change) if change.step == "add" else self._remove(change))
-            except ResponseError as error:
-                replies.append(error)
-        return replies
+    def apply(self, change: Change, meanwhile: Meanwhile = None) -> Changed:
+        return self._add(change) if change.step == "add" else self._remove(change)
 
     def _waiting(self, tasks: Sequence[bytes], least: int) -> list[dict[bytes, bytes]]:
         """For each task, its waiting members with their scores. Retries count from `least`."""
@@ -197,11 +189,6 @@ class PlainQueue(Queue):
         self._discard([member for _, member in unmoved])
         self.drop_unneeded_data([wire.first_attempt(member) for _, member in unmoved])
         return unmoved
-
-    def rename(
-        self, renamings: Sequence[Renaming], *, with_failed: bool, own_walk: bytes = b""
-    ) -> list[str]:
-        raise needs_lua("adopt")
 
     def states(self, tasks: Sequence[bytes], *, with_data: bool = False) -> Iterator[TaskState]:
         if not tasks:

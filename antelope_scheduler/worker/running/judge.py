@@ -11,11 +11,10 @@ from contextlib import suppress
 from ...model import error_text, outcomes
 from ...model.clock import ms_from_now, now_ms
 from ...model.errors import Abort, InvalidValue
-from ...model.handlers import DEFAULT_WAIT
+from ...model.handlers import DEFAULT_WAIT, seconds_to_wait
 from ...model.limits import Limit
 from ...model.logs import log, log_with_traceback
 from ...model.outcomes import INTERRUPTED, REMOVED, Outcome, Postpone
-from ...model.waits import evaluate
 from ..lifecycle import Lifecycle
 from ..task import Cancelled, Task
 from .loop import Loop
@@ -121,7 +120,7 @@ def is_from_a_signal(error: BaseException) -> bool:
 
 def _wait(task: Task, error: BaseException) -> float:
     try:
-        return evaluate(task._handler.wait, task.attempt, error)
+        return seconds_to_wait(task._handler.wait, task.attempt, error)
     except Exception:
         log.exception("The wait of handler %r is broken", task.handler_name)
         return DEFAULT_WAIT

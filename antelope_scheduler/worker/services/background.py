@@ -121,7 +121,7 @@ class Subscriber(Service):
 
     def _subscribe(self) -> Subscription | None:
         try:
-            return self._store.subscribe()
+            return Subscription(self._store.link, self._store.keys)
         except ResponseError as error:
             if not is_refusal(error):
                 raise

@@ -10,12 +10,11 @@ from operator import countOf
 
 from ...model import data as task_data
 from ...model import wire
-from ...model.clock import monotonic, score_datetime
+from ...model.clock import monotonic
 from ...model.errors import SchedulerError
 from ...model.handlers import Observer, Registry
 from ...model.logs import Notices, Outage, is_unreachable, log
 from ...model.outcomes import DONE, Outcome
-from ...model.records import TaskRecord
 from ...store import Store, history
 from ...store.leases import Leases, ticket
 from ...store.queue import Failure
@@ -139,7 +138,7 @@ class Alerts:
         for function in self._registry.snapshot().on_failure:
             try:
                 with job_scopes():
-                    result = function(_record(failure, data))
+                    result = function(failure.record(task_data.decode(data)))
                     if isinstance(result, Awaitable):
                         self._await(result)
             except BaseException:  # Not even SystemExit may end this thread.
@@ -161,18 +160,3 @@ class Alerts:
 
 async def _awaited(result: Awaitable[object]) -> None:
     await result
-
-
-def _record(failure: Failure, data: bytes | None) -> TaskRecord:
-    at, task, attempts, error = failure
-    name, _, info = task.partition(b":")
-    return TaskRecord(
-        handler_name=wire.to_text(name),
-        task_info=wire.to_text(info),
-        state="failed",
-        attempt=attempts,
-        due_at=None,
-        error=error,
-        failed_at=score_datetime(at),
-        data=task_data.decode(data),
-    )
