@@ -18,8 +18,7 @@ from redis import RedisError
 from .api.scheduler import Scheduler, default_scheduler
 from .model import clock, forks, wire
 from .model.clock import Duration, monotonic
-from .model.errors import InvalidValue, SchedulerError
-from .model.extras import needs_extra
+from .model.errors import InvalidValue, SchedulerError, needs_extra
 from .model.outcomes import Outcome
 from .worker.task import Task
 

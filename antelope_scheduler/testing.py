@@ -16,8 +16,7 @@ from .model import clock, wire
 from .model import data as task_data
 from .model.clock import DueTime, Duration
 from .model.data import Data
-from .model.errors import SchedulerError
-from .model.extras import needs_extra
+from .model.errors import SchedulerError, needs_extra
 from .model.handlers import DEFAULT_WAIT, Handler
 from .model.outcomes import DONE
 from .store.leases import Lease

@@ -10,7 +10,7 @@ from datetime import datetime
 from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 
-from ..model.clock import DueTime, now_ms, to_datetime
+from ..model.clock import DueTime, due_score, now_ms, to_datetime, to_ms
 from ..model.outbox import Backlog, refuse_in_transaction
 from ..model.records import TaskRecord
 from ..schedules.backup import export_schedules, restore_schedule
@@ -46,7 +46,8 @@ class Admin:
         self.channel = self._store.keys.channel.decode()
 
     def get(self, handler_name: str, task_info: str) -> TaskRecord | None:
-        return inspection.get(self._store, stored_task(handler_name, task_info))
+        found = inspection.everywhere(self._store, stored_task(handler_name, task_info))
+        return next((record for record, _ in found), None)
 
     def everywhere(self, handler_name: str, task_info: str) -> list[TaskRecord]:
         """All that `get` chooses from. An attempt that runs though it was removed says so."""
@@ -74,7 +75,8 @@ class Admin:
         return search.page(places, cursor, limit, seconds)
 
     def count(self, wanted: Filter) -> Count:
-        return search.count(search.places(self._store, wanted, "tasks"))
+        places = search.places(self._store, wanted, "tasks")
+        return Count(*(sum(len(page.entries) for page in place.scan()) for place in places))
 
     def groups(self, wanted: Filter) -> list[FailureGroup]:
         return Groups(self._store, wanted).in_order()
@@ -114,7 +116,8 @@ class Admin:
         self, handler_name: str, task_info: str, due_time: DueTime, *, shown: datetime | None = None
     ) -> Literal["moved"] | changes.Refusal:
         """Move a waiting task, unless its due time is no longer the one that was `shown`."""
-        return changes.move(self._store, stored_task(handler_name, task_info), due_time, shown)
+        task, due = stored_task(handler_name, task_info), due_score(due_time)
+        return changes.move(self._store, task, due, to_ms("shown", shown) if shown else None)
 
     def run_now(
         self, handler_name: str, task_info: str, *, shown: datetime | None = None

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from ..model.clock import EPOCH, MILLISECOND, DueTime, due_score, now_ms, score_datetime, to_ms
+from ..model.clock import EPOCH, MILLISECOND, now_ms, score_datetime
 from ..store import Store
 from ..store.signatures import TaskState
 from ..worker.batch import withdraw
@@ -11,12 +11,6 @@ from . import actions, failed, removal
 from .filter import Filter, stored_task
 
 Refusal = Literal["running", "changed", "missing"]
-
-
-def move(
-    store: Store, task: bytes, due_time: DueTime, shown: datetime | None
-) -> Literal["moved"] | Refusal:
-    return _move(store, task, due_score(due_time), to_ms("shown", shown) if shown else None)
 
 
 def run_now(
@@ -28,7 +22,7 @@ def run_now(
         each.score for each in state.members if shown in (None, score_datetime(each.score))
     ]
     if due_times:
-        return "due" if min(due_times) <= now else _move(store, task, now, min(due_times))
+        return "due" if min(due_times) <= now else move(store, task, now, min(due_times))
     if state.claim or state.failed_at is None:
         return _refusal(state)
     if shown not in (None, score_datetime(state.failed_at)):
@@ -61,7 +55,7 @@ def cancel(
     return _refusal(*store.queue.states([task]))
 
 
-def _move(
+def move(
     store: Store, task: bytes, due: float, expected: float | None
 ) -> Literal["moved"] | Refusal:
     if not store.queue.move(task, due, expected, withdraw):

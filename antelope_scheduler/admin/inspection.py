@@ -42,10 +42,6 @@ class Stats(Counts):
     other_subscribers: int  # on the channel and none of ours: perhaps Node listeners
 
 
-def get(store: Store, task: bytes) -> TaskRecord | None:
-    return next((record for record, _ in everywhere(store, task)), None)
-
-
 def everywhere(store: Store, task: bytes) -> Iterator[tuple[TaskRecord, bool]]:
     """Each run that waits, the one that runs, and the failure; each with whether it was removed."""
     [state] = store.queue.states([task], with_data=True)
@@ -53,7 +49,7 @@ def everywhere(store: Store, task: bytes) -> Iterator[tuple[TaskRecord, bool]]:
 
 
 def first_records(store: Store, found: list[tuple[bytes, TaskState]]) -> list[TaskRecord | None]:
-    """What `get` gives, for tasks whose states have been read."""
+    """What `get_task` gives, for tasks whose states have been read."""
     errors = _errors(store, found)
     return [next(_records(*each, errors), (None, False))[0] for each in found]
 

@@ -5,10 +5,10 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from functools import partial, wraps
-from typing import Any, ParamSpec, TypeVar, Unpack
+from typing import Any, ParamSpec, TypeVar, Unpack, cast
 
 from ..model.clock import Duration
-from ..model.outbox import open_transaction, refusal, refuse_in_transaction
+from ..model.outbox import refuse_in_transaction
 from ..store.paging import chunked
 from ..store.queue import Change
 from ..worker.options import Options, WorkerOptions
@@ -32,6 +32,19 @@ def _as_coroutine_function(function: Function) -> Function:
         return mark(function)  # type: ignore[no-any-return]
     function._is_coroutine = asyncio.coroutines._is_coroutine  # type: ignore[attr-defined]
     return function
+
+
+def _like_a_coroutine_function(function: Function) -> Function:
+    """Its errors come when it is awaited, which matters to `gather`."""
+
+    @wraps(function)
+    def start(*args: Any, **kwargs: Any) -> Any:
+        try:
+            return function(*args, **kwargs)
+        except Exception as error:
+            return _raise(error)
+
+    return cast(Function, _as_coroutine_function(start))
 
 
 async def _raise(error: Exception) -> Any:
@@ -78,11 +91,11 @@ class AsyncScheduler:
     ) -> Callable[Arguments, Async[Result]]:
         @wraps(call)
         def start(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Async[Result]:
-            if is_change and open_transaction():
-                return _raise(refusal(_AIO))
+            if is_change:
+                refuse_in_transaction(_AIO)
             return self._courier.submit(partial(call, *args, **kwargs), is_stop=is_stop).result()
 
-        return _as_coroutine_function(start)
+        return _like_a_coroutine_function(start)
 
     def _long(
         self, call: Callable[Arguments, Result], *, is_change: bool
@@ -91,12 +104,12 @@ class AsyncScheduler:
 
         @wraps(call)
         def start(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Async[Result]:
-            if is_change and open_transaction():
-                return _raise(refusal(_AIO))
+            if is_change:
+                refuse_in_transaction(_AIO)
             work = partial(call, *args, **kwargs)
             return self._courier.submit_long(lambda: work, is_change=is_change).result()
 
-        return _as_coroutine_function(start)
+        return _like_a_coroutine_function(start)
 
     def _together(
         self,
@@ -109,14 +122,11 @@ class AsyncScheduler:
 
         @wraps(call)
         def start(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Async[Result]:
-            try:
-                if is_change:
-                    refuse_in_transaction(_AIO)
-                return self._courier.send(change(*args, **kwargs)).result()
-            except Exception as error:
-                return _raise(error)
+            if is_change:
+                refuse_in_transaction(_AIO)
+            return self._courier.send(change(*args, **kwargs)).result()
 
-        return _as_coroutine_function(start)
+        return _like_a_coroutine_function(start)
 
     def _streamed(
         self, call: Callable[Arguments, Iterator[Result]]

@@ -1,6 +1,5 @@
 """`schedules`: list them, and change those that are saved."""
 
-import json
 from dataclasses import fields
 from datetime import datetime
 from typing import Any
@@ -105,13 +104,6 @@ def _policy(given: str) -> Skip | Coalesce | Backfill:
         raise click.BadParameter(str(error)) from None
 
 
-def _payload(given: str) -> Any:
-    try:
-        return json.loads(given)
-    except (ValueError, RecursionError) as error:
-        raise click.BadParameter(f"it is not JSON ({error}); put a text in double quotes") from None
-
-
 @schedules.command()
 @click.argument("name")
 @click.argument("cron")
@@ -127,7 +119,7 @@ def _payload(given: str) -> Any:
     "--timezone", default="UTC", show_default=True, help="A time zone, such as Europe/Paris."
 )
 @click.option(
-    "--payload", type=_payload, metavar="JSON", help="A JSON value that each tick carries."
+    "--payload", type=text.json_value, metavar="JSON", help="A JSON value that each tick carries."
 )
 @click.option(
     "--start-at", type=text.moment, metavar="TIME", help="Fire no tick before this ISO time."

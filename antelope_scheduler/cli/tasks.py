@@ -1,6 +1,5 @@
 """Commands that change tasks or erase them, and the pause."""
 
-import json
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
@@ -51,10 +50,7 @@ _at_option = click.option(
 
 def _json_object(given: str) -> Data:
     fix = """write it like '{"plan": "pro"}'"""
-    try:
-        data = json.loads(given)
-    except (ValueError, RecursionError) as error:
-        raise click.BadParameter(f"it is not JSON ({error}); {fix}") from None
+    data = text.json_value(given, fix)
     if not isinstance(data, dict):
         raise click.BadParameter(f"it is not a JSON object; {fix}")
     return data

@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from ..model import durations
-from ..model.clock import EPOCH, iso
+from ..model.clock import EPOCH, iso, parse_duration
 from ..model.errors import InvalidValue
 
 if TYPE_CHECKING:
@@ -22,7 +21,7 @@ if TYPE_CHECKING:
 
 def duration(text: str | float, *, needs_unit: bool = False) -> timedelta:
     try:
-        return durations.parse(text, needs_unit=needs_unit)
+        return parse_duration(text, needs_unit=needs_unit)
     except InvalidValue as error:
         raise click.BadParameter(str(error)) from None
 
@@ -51,6 +50,13 @@ def moment(text: str) -> datetime:
     if parsed < EPOCH:
         raise click.BadParameter(f"{text!r} is before 1970; for now, leave the option out")
     return parsed
+
+
+def json_value(text: str, fix: str = "put a text in double quotes") -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise click.BadParameter(f"it is not JSON ({error}); {fix}") from None
 
 
 def plain(text: str, *, lines: bool = False) -> str:

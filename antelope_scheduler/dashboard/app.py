@@ -8,16 +8,9 @@ from werkzeug.exceptions import HTTPException
 
 from ..api.scheduler import Scheduler, default_scheduler
 from ..model.errors import InvalidType, InvalidValue, SchedulerError
-from ..model.logs import log
+from ..model.logs import is_unreachable, log
 from . import display, failures, overview, schedules, search, task, times
 from .access import Authorize, ReadOnly, guard
-
-_AWAY = (
-    redis.ConnectionError,
-    redis.TimeoutError,
-    redis.exceptions.ClusterDownError,
-    redis.exceptions.RedisClusterException,
-)
 
 
 def create_app(
@@ -70,7 +63,7 @@ def _redis_trouble(error: Exception) -> ResponseReturnValue:
     log.warning("The dashboard cannot use Redis: %s", error)
     if isinstance(error, redis.AuthenticationError):
         title, advice = "Redis refused the password", "Check the user and password in its URL."
-    elif isinstance(error, _AWAY):
+    elif is_unreachable(error):
         title, advice = "Cannot reach Redis", "It may be restarting, or failing over."
     else:
         title, advice = "Redis refused a command", "The log of this page's server has its answer."

@@ -8,7 +8,7 @@ from flask import Blueprint, render_template, request
 from flask.typing import ResponseReturnValue
 
 from ..admin import BulkAction
-from ..model import durations
+from ..model.clock import parse_duration
 from ..model.errors import InvalidValue
 from . import query, timeline, times
 from .common import admin, apply, has_moved_on, report
@@ -52,7 +52,7 @@ def change(action: BulkAction) -> ResponseReturnValue:
     listed: dict[str, Any] = query.arguments() | {"group": None, "failed_before": None}
     problem, is_stale = "", is_answer and has_moved_on(count)
     try:
-        over = durations.parse(request.form.get("over", "").strip() or "0", needs_unit=True)
+        over = parse_duration(request.form.get("over", "").strip() or "0", needs_unit=True)
     except InvalidValue as error:
         problem = str(error)
     if is_answer and not (problem or is_stale):

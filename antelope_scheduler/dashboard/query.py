@@ -1,12 +1,17 @@
-"""The filter that a URL stands for. A list, its question and its bulk action all read it here."""
+"""The filter or the task that a URL stands for. A list, its question and its action all use it."""
 
 import re
+from collections.abc import Iterator
+from hashlib import sha256
 from typing import Any
+from urllib.parse import quote
 
 from flask import request
 
 from ..admin.filter import Filter, parse_where
+from ..model.clock import MILLISECOND
 from ..model.errors import InvalidValue
+from ..model.records import TaskRecord
 from . import times
 from .common import admin
 
@@ -17,6 +22,8 @@ _QUOTED = r""""[^"]*"|'[^']*'|\u201c[^\u201d]*\u201d|\u2018[^\u2019]*\u2019"""
 _FIELD = rf"""[^\W\d][\w-]* ?= ?(?:{_QUOTED}|[^\s="]+)"""
 _FIELDS = re.compile(rf"{_FIELD}(?:\s+(?:and\s+)?{_FIELD})*", re.IGNORECASE)
 _NEARLY_A_FIELD = re.compile(r"""\{?\s*["']?([^\W\d][\w-]*)["']?\s*(?::|==?)(?!//)([^=]+)""")
+_OF_A_TASK = ("handler", "info", "start", "digest", "due")
+_MOST = 1500  # characters of a URL; some servers refuse one of 4,000
 
 
 def arguments() -> dict[str, str]:
@@ -71,3 +78,56 @@ def _as_a_field(text: str) -> str | None:
     value = found[2].strip(" ,}")
     spellings = f"{found[1]}={value}", f'{found[1]}="{value}"'
     return next(filter(_FIELDS.fullmatch, spellings), None)
+
+
+def of_task(handler_name: str, task_info: str, record: TaskRecord | None = None) -> dict[str, str]:
+    """The arguments of its URL. If its text would not fit, it goes by its start and a digest."""
+    if _fits(handler_name + task_info[:_MOST]):
+        return {"handler": handler_name, "info": task_info}
+    found = {"start": start_of(task_info), "digest": _digest(handler_name, task_info)}
+    if _fits(handler_name):
+        found["handler"] = handler_name
+    if record and record.due_at and 1970 < record.due_at.year < 9999:
+        found["due"] = record.due_at.isoformat()
+    return found
+
+
+def start_of(text: str) -> str:
+    """It ends before any byte that is not UTF-8."""
+    return re.split("[\ud800-\udfff]", text[:100])[0]
+
+
+def _fits(text: str) -> bool:
+    try:
+        return len(quote(text)) < _MOST
+    except UnicodeEncodeError:
+        return False
+
+
+def _digest(handler_name: str, task_info: str) -> str:
+    task = f"{handler_name}:{task_info}".encode(errors="surrogateescape")
+    return sha256(task).hexdigest()[:32]
+
+
+def task_arguments() -> dict[str, str]:
+    return {name: request.args[name] for name in _OF_A_TASK if name in request.args}
+
+
+def named_task() -> tuple[str, str] | None:
+    """The handler's name and the info that this URL stands for. None if that cannot be told."""
+    if "digest" not in request.args:
+        return request.args["handler"], request.args["info"]
+    for record in _candidates():
+        name = record.handler_name
+        if name is not None and _digest(name, record.task_info) == request.args["digest"]:
+            return name, record.task_info
+    return None
+
+
+def _candidates() -> Iterator[TaskRecord]:
+    """First those that are due when the task was, which spares a large queue a whole search."""
+    wanted = Filter(request.args.get("handler"), match=request.args.get("start"))
+    if due := times.read("due"):
+        nearby = wanted.narrowed(due_after=due - MILLISECOND, due_before=due + MILLISECOND)
+        yield from admin().find(nearby)
+    yield from admin().find(wanted)

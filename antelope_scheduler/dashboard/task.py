@@ -9,7 +9,7 @@ from werkzeug import Response
 from ..admin.actions import acting_as
 from ..admin.filter import Filter
 from ..model.errors import InvalidValue
-from . import address, display, timeline, times
+from . import display, query, timeline, times
 from .common import admin, report
 
 blueprint = Blueprint("task", __name__)
@@ -17,7 +17,7 @@ blueprint = Blueprint("task", __name__)
 
 @blueprint.get("/task")
 def show(problem: str = "") -> str:
-    task, arguments = address.named(), address.arguments()
+    task, arguments = query.named_task(), query.task_arguments()
     if task is None:
         return render_template("task_gone.html", arguments=arguments)
     name, info = task
@@ -37,7 +37,7 @@ def show(problem: str = "") -> str:
 
 @blueprint.get("/task-<any(info, data, error):part>")
 def whole(part: str) -> Response:
-    task = address.named()
+    task = query.named_task()
     if task and part == "info":
         return Response(task[1].encode(errors="surrogateescape"), mimetype="text/plain")
     for record in admin().everywhere(*task) if task else ():
@@ -54,10 +54,10 @@ def change(action: str) -> ResponseReturnValue:
         due = _new_due_time() if action == "move" else None
     except InvalidValue as error:  # The question stays open, with what was typed.
         return show(str(error)), 400
-    task = address.named()
+    task = query.named_task()
     with acting_as(g.user):
         outcome, about = _change(action, *task, due) if task else ("missing", None)
-    return report(outcome, "task", **address.arguments(), about=about and about.isoformat())
+    return report(outcome, "task", **query.task_arguments(), about=about and about.isoformat())
 
 
 def _change(action: str, name: str, info: str, due: datetime | None) -> tuple[str, datetime | None]:

@@ -17,7 +17,7 @@ from ..admin.filter import Filter
 from ..admin.progress import Progress
 from ..model.clock import EPOCH, LAST_MS, to_datetime
 from ..model.records import TaskRecord
-from . import address, times
+from . import query, times
 from .common import admin, link
 
 HISTORY = ("attempts", "actions")
@@ -130,7 +130,7 @@ def _url(place: str, record: Any) -> str | None:
     if name is None or info is None:
         return None
     if place not in HISTORY:
-        return link("task", **address.of(name, info, record))
+        return link("task", **query.of_task(name, info, record))
     if len(info) > _CUT_FROM and info.endswith("..."):  # Its start may be that of several tasks.
-        return link("search", handler=name, q=address.start_of(info))
-    return link("task", **address.of(name, info))
+        return link("search", handler=name, q=query.start_of(info))
+    return link("task", **query.of_task(name, info))

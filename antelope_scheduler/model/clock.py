@@ -1,5 +1,6 @@
 """Clocks, durations and due times. Points in time are Unix milliseconds; durations are seconds."""
 
+import re
 import time
 from datetime import UTC, datetime, timedelta
 from functools import partial
@@ -20,6 +21,21 @@ MAX_DURATION = 100 * 365 * 86_400  # threading's timed waits overflow not far ab
 # `time.monotonic` may tick only every 15.6 ms, which is longer than a batch of tasks takes.
 # Behind a partial, freezegun does not replace it: heartbeats go on while a test stops the clock.
 monotonic = partial(time.perf_counter)
+_UNITS = {
+    name: seconds
+    for seconds, names in (
+        (0.001, "ms millisecond milliseconds"),
+        (1, "s sec secs second seconds"),
+        (60, "m min mins minute minutes"),
+        (3600, "h hr hrs hour hours"),
+        (86_400, "d day days"),
+        (604_800, "w week weeks"),
+    )
+    for name in names.split()
+}
+_CALENDAR_UNITS = {"mo", "mon", "month", "months", "y", "yr", "year", "years"}
+_CAPITAL_M = re.compile(r"(?<![A-Za-z])M(?![A-Za-z])")
+_AMOUNT = re.compile(r"(\d+(?:\.\d*)?|\.\d+)\s*([a-z]+)(?:,?\s+|)")
 
 
 def now_ms() -> float:
@@ -89,6 +105,34 @@ def seconds(name: str, value: Duration, *, allow_zero: bool = True) -> float:
         least = "at least 0" if allow_zero else "above 0"
         raise InvalidValue(f"{name} {value!r} is out of range; pass seconds {least}, to 100 years")
     return float(value)
+
+
+def parse_duration(text: str | float, *, needs_unit: bool = False) -> timedelta:
+    """As people type one: `10m`, `1h30m`, `2 days`; unless it `needs_unit`, `90` for seconds."""
+    spelled = str(text).strip().lower()
+    if spelled.replace(".", "", 1).isdigit():
+        if needs_unit and spelled.strip("0."):
+            raise InvalidValue(
+                f"{text!r} has no unit; write {spelled}s, {spelled}m, {spelled}h or {spelled}d"
+            )
+        spelled += "s"
+    parts = _AMOUNT.findall(spelled)
+    units = {unit for _, unit in parts}
+    if units & _CALENDAR_UNITS:
+        raise InvalidValue(
+            f"{text!r} is not a duration, as months and years vary; write days, as in 30d"
+        )
+    # Beside hours or seconds, as in 1H30M, it can only mean minutes.
+    if _CAPITAL_M.search(str(text)) and not {1, 3600} & {_UNITS.get(unit) for unit in units}:
+        raise InvalidValue(
+            f"the M in {text!r} may mean minutes or months; write m for minutes, or days as in 30d"
+        )
+    if not parts or _AMOUNT.sub("", spelled) or not units <= _UNITS.keys():
+        raise InvalidValue(f"{text!r} is not a duration; write it like 30s, 10m, 1h30m or 2d")
+    seconds = sum(float(number) * _UNITS[unit] for number, unit in parts)
+    if seconds > MAX_DURATION:
+        raise InvalidValue(f"{text!r} is too long; give at most 100 years")
+    return timedelta(seconds=seconds)
 
 
 def count(name: str, value: int, *, least: int) -> int:

@@ -1,5 +1,8 @@
 """The library's exceptions. Errors of the connection and the server stay redis-py's own."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class SchedulerError(Exception):
     """The base of every error that this library defines."""
@@ -23,3 +26,13 @@ class ScriptsRefused(SchedulerError):
 
 class Abort(SchedulerError):
     """Raise this in a handler to fail the task now, without its remaining retries."""
+
+
+@contextmanager
+def needs_extra(extra: str, packages: str) -> Iterator[None]:
+    """Put this around the imports of an extra's packages, to tell users which one they lack."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        error.add_note(f"This needs the `{extra}` extra; pip install {packages}")
+        raise

@@ -44,13 +44,9 @@ def open_transaction() -> Transaction | None:
     return transaction if transaction and transaction.is_open else None
 
 
-def refusal(call: str) -> SchedulerError:
-    return SchedulerError(
-        f"{call} cannot be a part of a transaction, so is refused inside atomic(); "
-        "do that after the block"
-    )
-
-
 def refuse_in_transaction(call: str) -> None:
     if open_transaction():
-        raise refusal(call)
+        raise SchedulerError(
+            f"{call} cannot be a part of a transaction, so is refused inside atomic(); "
+            "do that after the block"
+        )

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from cronsim import CronSim, CronSimError
 
-from ..model import clock, durations
+from ..model import clock
 from ..model.errors import InvalidValue
 from .expression import find_zone, normalize, split_zone
 
@@ -23,7 +23,7 @@ def parse_times(expression: str, timezone: str, origin: int = 0) -> "Cron | Ever
     expression, timezone = split_zone(expression, timezone)
     text = expression.strip()
     if text[:6].lower() == "@every":
-        return Every(durations.parse(text[6:].strip()), timezone, origin)
+        return Every(clock.parse_duration(text[6:].strip()), timezone, origin)
     return _cron(expression, timezone)
 
 

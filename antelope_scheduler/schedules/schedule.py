@@ -8,7 +8,7 @@ from functools import cached_property
 from hashlib import blake2b
 from typing import Any, Literal, NamedTuple
 
-from ..model import clock, durations, wire
+from ..model import clock, wire
 from ..model.clock import Duration
 from ..model.errors import InvalidType, InvalidValue
 from ..model.js_json import stringify
@@ -65,7 +65,7 @@ def parse_missed(text: str) -> Skip | Coalesce | Backfill:
     kind, _, amount = text.partition(":")
     kind, amount = kind.strip().lower(), amount.strip()
     if kind == "skip":
-        return Skip(durations.parse(amount)) if amount else Skip()
+        return Skip(clock.parse_duration(amount)) if amount else Skip()
     if kind == "coalesce" and not amount:
         return Coalesce()
     if kind == "backfill" and amount.isdecimal():

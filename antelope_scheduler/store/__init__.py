@@ -102,15 +102,20 @@ class Store:
                 return visit(walk)
         raise WalkBroken
 
-    def recover(self) -> list[tuple[Failure, bytes | None]]:
-        """Hand back every expired lease. Returns the tasks that fail for killing their workers."""
+    def recover(self, killers: list[tuple[Failure, bytes | None]] | None = None) -> int:
+        """Hand back every expired lease. Returns how many tasks they had.
+
+        The tasks that fail for killing their workers are added to `killers`, with their data.
+        """
         self.link.call("ZCARD", self.keys.queue)  # This fails if the key holds something else.
         leases = self.leases("", 0, 0)
-        leases.recover()
+        tasks = leases.recover()
         while leases.any_expired:
-            leases.recover()
+            tasks += leases.recover()
+        if killers is not None:
+            killers += leases.killers
         self.queue.tidy()
-        return leases.killers
+        return tasks
 
     def check(self) -> None:
         """Raise if no worker could use this queue, and warn if the server may drop it."""

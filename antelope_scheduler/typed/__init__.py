@@ -3,7 +3,7 @@
 Make one with `typed_handler`. The names here are for annotations.
 """
 
-from ..model.extras import needs_extra
+from ..model.errors import needs_extra
 
 with needs_extra("typed", "pydantic"):
     from .adoption import Adoption, LeftTask

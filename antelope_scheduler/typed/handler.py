@@ -3,11 +3,11 @@
 import inspect
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, update_wrapper, wraps
-from typing import Any, Generic, ParamSpec, TypeVar, cast
+from functools import cached_property, update_wrapper
+from typing import Any, Generic, ParamSpec, TypeVar
 
 from ..api.adding import NewTask, Replace, is_queue_of
-from ..api.coroutines import _as_coroutine_function, _raise
+from ..api.coroutines import _as_coroutine_function, _like_a_coroutine_function
 from ..api.scheduler import Scheduler
 from ..model.clock import DueTime
 from ..model.data import Data
@@ -23,7 +23,6 @@ from .form import Form, Spelled, is_tick, parameters_of
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Async = Coroutine[Any, Any, Result]
-Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 class TypedCalls(Generic[Arguments]):
@@ -137,19 +136,6 @@ class TypedCalls(Generic[Arguments]):
                 error.add_note("The first argument must be the due time, such as a timedelta")
             raise
         return info, self._data | data
-
-
-def _like_a_coroutine_function(method: Method) -> Method:
-    """Its errors come when it is awaited, which matters to `gather`."""
-
-    @wraps(method)
-    def start(*args: Any, **kwargs: Any) -> Any:
-        try:
-            return method(*args, **kwargs)
-        except Exception as error:
-            return _raise(error)
-
-    return cast(Method, _as_coroutine_function(start))
 
 
 class AsyncTypedCalls(Generic[Arguments]):

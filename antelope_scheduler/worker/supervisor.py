@@ -20,7 +20,7 @@ from ..model.outbox import Outbox, refuse_in_transaction
 from ..model.outcomes import Outcome
 from ..schedules.timetable import Timetable
 from ..store import Store
-from ..store.queue import Change, Changed
+from ..store.queue import Change, Changed, Failure
 from . import batch
 from .mode import Mode, Once
 from .options import CheckedOptions, Options
@@ -114,8 +114,9 @@ class Supervisor:
         """
         options, store = self._check(given), self._store()
         errors: list[BaseException] = []
+        killers: list[tuple[Failure, bytes | None]] = []
         self._deliver_outbox()
-        killers = store.recover()
+        store.recover(killers)
         now = store.clock.now_ms() if in_foreground else now_ms()
         self._timetable.catch_up(store, now)
 
