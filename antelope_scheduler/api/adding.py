@@ -19,9 +19,15 @@ Replace = bool | Literal["earlier", "later"]
 
 
 def one(
-    scheduler: Base, name: str, due_time: DueTime, info: str, replace: Replace, data: Data | None
+    scheduler: Base,
+    handler_name: str,
+    due_time: DueTime,
+    task_info: str,
+    *,
+    replace: Replace = True,
+    data: Data | None = None,
 ) -> Change:
-    task = scheduler._registry.new_task(name, info)
+    task = scheduler._registry.new_task(handler_name, task_info)
     entries = [(due_score(due_time), task)]
     texts = None if data is None else {0: _checked_data(scheduler, task, data)}
     return _change(_how(replace), entries, texts)

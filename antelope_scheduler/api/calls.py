@@ -104,7 +104,7 @@ class Calls(IncidentCalls):
 
         `data` is a JSON object that goes with the task, and is no part of its identity.
         """
-        change = self._adding(handler_name, due_time, task_info, replace=replace, data=data)
+        change = adding.one(self, handler_name, due_time, task_info, replace=replace, data=data)
         return self._apply(change)[0]
 
     def add_tasks(self, tasks: Iterable[NewTask], *, replace: Replace = True) -> int:
@@ -161,17 +161,6 @@ class Calls(IncidentCalls):
     def forget(self, *, match: str | None = None, where: Where | None = None) -> Forgotten:
         """Erase the tasks, data, errors, history and saved schedules that are about somebody."""
         return Admin(self).forget(Filter(match=match, where=where))
-
-    def _adding(
-        self,
-        handler_name: str,
-        due_time: DueTime,
-        task_info: str,
-        *,
-        replace: Replace = True,
-        data: Data | None = None,
-    ) -> Change:
-        return adding.one(self, handler_name, due_time, task_info, replace, data)
 
     def _removing(
         self, handler_name: str, task_info: str, *, include_retries: bool = True

@@ -14,6 +14,7 @@ from ..store.queue import Change
 from ..worker.options import Options, WorkerOptions
 from ..worker.running.loop import running_loop, watches_ended
 from ..worker.runtime import Runtime
+from . import adding
 from .calls import Calls
 from .courier import Call
 
@@ -58,7 +59,7 @@ class AsyncScheduler:
         self._scheduler = scheduler
         self._supervisor = scheduler._supervisor
         self._courier = scheduler._courier
-        self.add_task = self._together(scheduler.add_task, scheduler._adding)
+        self.add_task = self._together(scheduler.add_task, partial(adding.one, scheduler))
         self.remove_task = self._together(scheduler.remove_task, scheduler._removing)
         self.add_tasks = self._in_turn(scheduler.add_tasks)
         self.remove_tasks = self._long(scheduler.remove_tasks, is_change=True)

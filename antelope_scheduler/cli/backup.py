@@ -17,15 +17,8 @@ from ..admin import Admin, Saved
 from ..admin import backup_lines as lines
 from ..admin.backup import Restoration
 from . import text
-from .common import (
-    Exit,
-    Problem,
-    connect,
-    dry_run_option,
-    warn,
-    warn_of_claimed,
-    warn_of_prefix,
-)
+from .common import Exit, Problem, connect, warn, warn_of_claimed, warn_of_prefix
+from .options import dry_run_option
 
 Step = TypeVar("Step")
 

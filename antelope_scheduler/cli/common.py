@@ -199,8 +199,3 @@ def warn_of_prefix(scheduler: Scheduler) -> Scheduler:
     if hint := prefix_hint(scheduler):
         warn(hint)
     return scheduler
-
-
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
-yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
-dry_run_option = click.option("--dry-run", is_flag=True, help="Only say what would be changed.")

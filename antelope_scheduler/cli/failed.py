@@ -10,16 +10,9 @@ from ..admin import Admin
 from ..admin.filter import Filter
 from ..admin.groups import FailureGroup
 from . import text
-from .common import (
-    connect,
-    connect_to_change,
-    dry_run_option,
-    json_option,
-    warn_of_prefix,
-    yes_option,
-)
-from .filters import filters
+from .common import connect, connect_to_change, warn_of_prefix
 from .listing import print_records
+from .options import dry_run_option, filters, json_option, yes_option
 
 _NONE = "No failed tasks match."
 _MOST_GROUPS = 50

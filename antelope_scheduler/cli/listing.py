@@ -21,15 +21,8 @@ from ..model.clock import EPOCH, due_score, now_ms, to_datetime
 from ..model.error_text import one_line
 from ..model.records import TaskRecord
 from . import text
-from .common import (
-    Exit,
-    Problem,
-    connect,
-    json_option,
-    warn_of_claimed,
-    warn_of_prefix,
-)
-from .filters import filters, handler_option
+from .common import Exit, Problem, connect, warn_of_claimed, warn_of_prefix
+from .options import filters, handler_option, json_option
 
 _FOLLOWED = 10  # Following a retry reads all the attempts since then.
 NO_SUCH_TASK = "No such task; the info must match exactly. `list --match` finds it by a part."

@@ -13,14 +13,8 @@ from ..admin.ticks import check_takes_ticks
 from ..model.clock import now_ms, to_datetime
 from ..model.errors import InvalidValue
 from . import text
-from .common import (
-    Exit,
-    Problem,
-    connect,
-    json_option,
-    loaded_application,
-    warn_of_no_worker,
-)
+from .common import Exit, Problem, connect, loaded_application, warn_of_no_worker
+from .options import json_option
 
 _TICKS = 3
 _handler_option = click.option("--handler", help="Only this handler's schedules.")

@@ -17,7 +17,8 @@ from ..admin.inspection import HoldRecord
 from ..admin.overview import LimitUse, Overview
 from ..model.outbox import Backlog
 from . import text
-from .common import connect, json_option, prefix_hint, without_passwords
+from .common import connect, prefix_hint, without_passwords
+from .options import json_option
 
 if TYPE_CHECKING:
     from rich.table import Table

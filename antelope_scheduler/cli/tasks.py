@@ -20,15 +20,13 @@ from .common import (
     Problem,
     connect,
     connect_to_change,
-    dry_run_option,
     warn,
     warn_of_claimed,
     warn_of_no_worker,
     warn_of_prefix,
-    yes_option,
 )
-from .filters import filters, match_option, where_option
 from .listing import NO_SUCH_TASK, print_records
+from .options import dry_run_option, filters, match_option, where_option, yes_option
 
 _EXAMPLES = 10  # tasks that a dry run shows
 _REPLACE: dict[str, Any] = {

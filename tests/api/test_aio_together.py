@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import threading
 from dataclasses import replace
 
 import pytest
@@ -20,14 +21,16 @@ def together(scheduler, calls):
     """The answers of aio calls that all wait, behind one that adds nothing, and then go at once."""
 
     async def main():
-        all_made = asyncio.Event()
+        has_begun, all_made = threading.Event(), asyncio.Event()
         loop = asyncio.get_running_loop()
 
         def nothing_until_all_are_made():
+            has_begun.set()
             asyncio.run_coroutine_threadsafe(all_made.wait(), loop).result(PATIENCE)
             yield from ()
 
         made = [scheduler.aio.add_tasks(nothing_until_all_are_made())]
+        has_begun.wait(PATIENCE)  # Or the courier might take some of the calls along with it.
         made += [getattr(scheduler.aio, name)(*args, **options) for name, args, options in calls]
         all_made.set()
         return (await asyncio.gather(*made, return_exceptions=True))[1:]

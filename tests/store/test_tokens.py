@@ -6,6 +6,7 @@ import pytest
 import redis
 
 from antelope_scheduler import Schedule, Skip
+from antelope_scheduler.api.adding import one as checked_add
 from antelope_scheduler.schedules.control import ScheduleChange
 from antelope_scheduler.store.queue import Change
 from antelope_scheduler.store.scripts import MOST_WORDS, Scripts
@@ -41,7 +42,7 @@ def test_overlapping_deliveries_do_what_the_calls_would_have_done(queue, make):
             case kind:
                 options = {"replace": kind != "keep", "data": {"n": n} if kind == "data" else None}
                 direct.add_task("job", due, info, **options)
-                change = direct._adding("job", due, info, **options)
+                change = checked_add(direct, "job", due, info, **options)
         rows.append((b"%d" % n, change))
         if n % 15 == 14:
             send(queue, dict(rows[rng.randrange(n - 13) :]))

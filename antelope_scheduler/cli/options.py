@@ -1,4 +1,4 @@
-"""The options that choose tasks."""
+"""The options that several commands share, most of which choose tasks."""
 
 from collections.abc import Callable
 from functools import wraps
@@ -19,6 +19,9 @@ def _where(_: click.Context, __: click.Parameter, conditions: tuple[str, ...]) -
     return parse_where(conditions) if conditions else None
 
 
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON, one object a line.")
+yes_option = click.option("--yes", "-y", is_flag=True, help="Do not ask first.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Only say what would be changed.")
 handler_option = click.option("--handler", "handler_name", help="Only the tasks of this handler.")
 match_option = click.option("--match", help="Only tasks whose info or data contains this text.")
 where_option = click.option(
