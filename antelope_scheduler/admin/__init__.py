@@ -75,8 +75,7 @@ class Admin:
         return search.page(places, cursor, limit, seconds)
 
     def count(self, wanted: Filter) -> Count:
-        places = search.places(self._store, wanted, "tasks")
-        return Count(*(sum(len(page.entries) for page in place.scan()) for place in places))
+        return search.count(search.places(self._store, wanted, "tasks"))
 
     def groups(self, wanted: Filter) -> list[FailureGroup]:
         return Groups(self._store, wanted).in_order()

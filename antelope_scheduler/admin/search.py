@@ -3,8 +3,9 @@
 import math
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
+from zlib import crc32
 
 from ..model import wire
 from ..model.clock import monotonic
@@ -14,6 +15,7 @@ from ..store import Store
 from .audit import PastActions, PastAttempts
 from .filter import STATES, Filter, unknown_state
 from .places import (
+    Count,
     Failed,
     KnownSchedules,
     Place,
@@ -53,6 +55,15 @@ def stream(places: list[Place]) -> Iterator[Any]:
     for place in places:
         for page in place.scan():
             yield from place.describe(page.entries)
+
+
+def count(places: list[Place]) -> Count:
+    counts, fingerprint = [0] * len(places), 0
+    for index, place in enumerate(places):
+        for entries, *_ in place.scan():
+            counts[index] += len(entries)
+            fingerprint += sum(hash((crc32(member), score)) for score, member in entries)
+    return replace(Count(*counts), fingerprint=fingerprint)
 
 
 def page(places: list[Place], cursor: str | None, limit: int, seconds: float) -> Results:
