@@ -1,5 +1,6 @@
 """A button does what was shown and asked, or nothing."""
 
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -55,6 +56,24 @@ def test_a_running_task_is_told_that_it_was_cancelled(queue, see, gate):
     [task] = gate.entered.wait(1)
     assert "is not interrupted" in see(TASK).press("Cancel this task").text
     assert task.cancelled
+
+
+def test_cancelling_an_attempt_that_has_ended_spares_the_next_one(queue, see):
+    screens = []
+
+    def renew(info):
+        if screens:
+            with ThreadPoolExecutor() as elsewhere:  # A handler cannot cancel its own attempt.
+                screens.append(elsewhere.submit(screens[0].press, "Cancel this task").result())
+        else:
+            screens.append(see(TASK))
+        current_task().repeat(FUTURE)
+
+    queue.set_handler("renew", renew)
+    for due_time in (PAST, PAST + 1000):
+        queue.add_task("renew", due_time, "a")
+        queue.run_tasks()
+    assert "Nothing was changed" in screens[1].text and due(queue).year == 2100
 
 
 def test_a_change_without_the_time_that_was_shown_is_refused(queue, client):
