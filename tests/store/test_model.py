@@ -130,7 +130,9 @@ class Machine(RuleBasedStateMachine):
                 claim.tentative = None
             elif stores:
                 claim.tentative = score
-        if stores:
+        # A next run that was "kept" may yet be undone, so an add that agrees with it still counts.
+        agrees = claim and claim.change == "kept" and self.waiting.get(task) == score
+        if stores or agrees:
             self.store_next_run(task, score, replace, rivals)
         if sets_data:
             claim = self.claimed.get(task)
