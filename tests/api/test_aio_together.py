@@ -126,15 +126,17 @@ def test_calls_made_together_answer_as_sync_calls_do_in_that_order(make, atomic,
 )
 def test_they_share_their_round_trips(make, proxy, calls, most_requests):
     scheduler = make(proxy.url, history=10)  # Recording the moves and removals takes one more.
+    worker, requests = make(), []
     scheduler.declare_handler("mail")
-    scheduler.set_handler("failing", fail, retries=0)
+    scheduler.declare_handler("failing")
+    worker.set_handler("failing", fail, retries=0)
     scheduler.add_tasks((name, 0, str(n)) for name in ("mail", "failing") for n in range(50))
-    scheduler.run_tasks()
+    worker.run_tasks()
     together(scheduler, calls)  # This loads the scripts.
-    proxy.requests = 0
+    proxy.before_request = lambda request: requests.append(request[:80])
     answers = together(scheduler, calls)
     assert all(answer and not isinstance(answer, Exception) for answer in answers)
-    assert proxy.requests <= most_requests
+    assert len(requests) <= most_requests, requests
 
 
 def test_large_data_is_read_in_parts_and_before_the_calls_that_follow(make, proxy):
