@@ -20,7 +20,7 @@ from . import text
 from .common import Exit, Problem, connect, warn, warn_of_claimed, warn_of_prefix
 from .options import dry_run_option
 
-Step = TypeVar("Step")
+Item = TypeVar("Item")
 
 _READ_ONLY = (
     "Redis takes no writes from this connection, so a task that a worker moved during the export "
@@ -29,7 +29,7 @@ _READ_ONLY = (
 )
 
 
-def _progress(steps: Iterable[Step], label: str, total: int | None) -> Iterator[Step]:
+def _progress(steps: Iterable[Item], label: str, total: int | None) -> Iterator[Item]:
     if not sys.stderr.isatty():  # rich 13 writes a line end even for a disabled bar
         yield from steps
         return

@@ -30,7 +30,7 @@ _CUT_FROM = 200  # A history keeps at least so many characters of an info, and t
 
 
 @dataclass(frozen=True)
-class Row:
+class TimelineRow:
     place: str
     at: datetime | None
     record: Any  # a TaskRecord, an ActionRecord or a ScheduleRecord, as the place has it
@@ -53,7 +53,7 @@ class Rest:
 
 @dataclass
 class Timeline:
-    rows: list[Row] = field(default_factory=list)
+    rows: list[TimelineRow] = field(default_factory=list)
     rests: list[Rest] = field(default_factory=list)
     scanned: int = 0
     reach: Reach | None = None  # if it was to have rows from the history
@@ -86,7 +86,7 @@ def of_progress(progress: Progress, fate: str | None) -> Timeline:
     tasks = [task for task in progress.tasks if fate in (None, task.state)]
     first = max(0, request.args.get("cursor", 0, type=int))
     rows = [
-        Row("changed", task.due_at, task, _url("attempts", task))
+        TimelineRow("changed", task.due_at, task, _url("attempts", task))
         for task in tasks[first : first + _ROWS]
     ]
     rests = [Rest("changed", str(first + _ROWS), True)] if len(tasks) > first + _ROWS else []
@@ -116,13 +116,15 @@ def _look(place: str, wanted: Filter, **paging: Any) -> search.Results:
     return admin().page(wanted.narrowed(state=place), **paging)
 
 
-def row(place: str, item: Any) -> Row:
+def row(place: str, item: Any) -> TimelineRow:
     if place == "schedules":
         record, schedule = item
         words = schedule.times.in_words() if schedule else ""
-        return Row(place, record.next_tick, record, link("schedule", name=record.name), words)
+        return TimelineRow(
+            place, record.next_tick, record, link("schedule", name=record.name), words
+        )
     at = item.at if place == "actions" else item.failed_at or item.started_at or item.due_at
-    return Row(place, at, item, _url(place, item))
+    return TimelineRow(place, at, item, _url(place, item))
 
 
 def _url(place: str, record: Any) -> str | None:

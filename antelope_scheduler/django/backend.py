@@ -74,7 +74,7 @@ class TaskBackend(BaseTaskBackend):
             errors=[],
             worker_ids=[],
         )
-        call = stored.Call(
+        call = stored.TaskCall(
             result.id, now, task.run_after, task.queue_name, result.args, result.kwargs
         )
         due = task.run_after or now

@@ -21,7 +21,7 @@ _DIGITS_TO_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-class Call(NamedTuple):
+class TaskCall(NamedTuple):
     """What one `enqueue` asked for."""
 
     id: str
@@ -57,7 +57,7 @@ def positional_names(function: Callable[..., Any], takes_context: bool) -> list[
     return names[1:] if takes_context else names
 
 
-def write(call: Call, names: Sequence[str]) -> str:
+def write(call: TaskCall, names: Sequence[str]) -> str:
     for name in call.kwargs:
         if name.startswith("@"):
             raise InvalidValue(f"keyword argument {name!r} begins with our mark '@'; rename it")
@@ -76,7 +76,7 @@ def write(call: Call, names: Sequence[str]) -> str:
     return _to_json(fields)
 
 
-def read(info: str) -> Call:
+def read(info: str) -> TaskCall:
     """Raises ValueError if `write` did not make the info."""
     try:
         fields = json.loads(info)
@@ -90,4 +90,4 @@ def read(info: str) -> Call:
             "this handler is a Django task, but its info was not written by enqueue(); "
             "add such tasks with enqueue(), and give a schedule a plain handler"
         ) from error
-    return Call(task_id, enqueued_at, run_after, queue_name, args, fields)
+    return TaskCall(task_id, enqueued_at, run_after, queue_name, args, fields)

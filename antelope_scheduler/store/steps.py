@@ -27,7 +27,7 @@ MOST_STEPS = 64
 Outcome = Changed | list[TaskState] | Exception  # The list is for the step "get".
 
 
-class Step(NamedTuple):
+class TaskStep(NamedTuple):
     """It has one of the four scripts."""
 
     add: Add | None = None
@@ -46,7 +46,7 @@ class StepReply(NamedTuple):
 
 @dataclass(slots=True)
 class TakeSteps(Script[list[StepReply]]):
-    steps: Sequence[Step]
+    steps: Sequence[TaskStep]
     most_bytes: int  # It stops once it has read so much data.
 
 
@@ -86,7 +86,7 @@ class Steps:
         while self._queue.has_scripts and self._queue.run(DropTokens()):
             pass
 
-    def _together(self, steps: list[Step]) -> list[Outcome]:
+    def _together(self, steps: list[TaskStep]) -> list[Outcome]:
         try:
             replies = self._queue.run(TakeSteps(steps, PAGE_BYTES))
         except (ResponseError, SchedulerError):
@@ -99,14 +99,14 @@ class Steps:
         [(score, task)] = change.tasks
         return _as_changed(self._queue.move(task, score, None, withdraw))
 
-    def _step(self, change: Change) -> Step:
+    def _step(self, change: Change) -> TaskStep:
         if change.step == "get":
-            return Step(find=Find([task for _, task in change.tasks], True, PAGE_BYTES))
+            return TaskStep(find=Find([task for _, task in change.tasks], True, PAGE_BYTES))
         if change.step == "move":
             [(score, task)] = change.tasks
-            return Step(move=Move(self._keys.channel, task, score, None, b"", False))
+            return TaskStep(move=Move(self._keys.channel, task, score, None, b"", False))
         script = self._queue.script_for(change)
-        return Step(add=script) if isinstance(script, Add) else Step(remove=script)
+        return TaskStep(add=script) if isinstance(script, Add) else TaskStep(remove=script)
 
     def _outcome(self, reply: StepReply) -> Outcome:
         if changed := reply.added or reply.removed:

@@ -26,7 +26,7 @@ _WAYS = {
 }
 
 
-class Stored(NamedTuple):
+class StoredRow(NamedTuple):
     id: int
     token: str
     body: str
@@ -49,7 +49,7 @@ def insert(connection: Connection, change: Change | ScheduleChange) -> str:
     return token
 
 
-def read(connection: Connection, after: int) -> tuple[list[Stored], int | None]:
+def read(connection: Connection, after: int) -> tuple[list[StoredRow], int | None]:
     """A batch of the oldest rows above an id. If there may be more, also the id to go on after."""
     with connection.cursor() as cursor:
         cursor.execute(
@@ -63,7 +63,9 @@ def read(connection: Connection, after: int) -> tuple[list[Stored], int | None]:
         if large := [row_id for row_id, body in bodies.items() if body is None]:
             cursor.execute(f"SELECT id, body FROM {_TABLE} WHERE {_among(large)}")
             bodies.update(cursor.fetchall())  # One that is gone by now has been delivered.
-    rows = [Stored(each, tokens[each], body) for each, body in bodies.items() if body is not None]
+    rows = [
+        StoredRow(each, tokens[each], body) for each, body in bodies.items() if body is not None
+    ]
     return rows, None if len(tokens) == len(found) < CHUNK else max(tokens)
 
 
