@@ -100,7 +100,7 @@ class Timeouts:
         overdue = set(self.overdue(_TIME_TO_CANCEL))
         for task in overdue - self._logged:
             past = f"is past its {task._handler.timeout:g} s timeout, and"
-            if task._is_on_loop and jobs_of(task):
+            if jobs_of(task):
                 report(logging.ERROR, task, None, f"{past} a thread of it is still running")
             elif frame := sys._current_frames().get(task._thread or 0):
                 stack = "".join(traceback.format_stack(frame)).rstrip()

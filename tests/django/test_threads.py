@@ -70,9 +70,11 @@ def query(info):
     await_note("go on")
     note("ended")
 
-@s.handler("job", wait=0, retries=99, timeout=float(os.environ["TIMEOUT"]))
 async def job(info):
     await sync_to_async(query)(info)
+
+handler = (lambda info: job(info)) if os.environ.get("IS_HIDDEN") else job
+s.set_handler("job", handler, wait=0, retries=99, timeout=float(os.environ["TIMEOUT"]))
 
 async def main():
     await s.aio.enable_listener(concurrency=3)
@@ -86,9 +88,9 @@ else:
 """
 
 
-@pytest.mark.parametrize("on_host", ["", "yes"])
-def test_a_timed_out_coroutine_waits_for_its_query(processes, leased, on_host):
-    processes.env |= {"TIMEOUT": "0.3", "ON_HOST": on_host}
+@pytest.mark.parametrize("how", [{}, {"ON_HOST": "yes"}, {"IS_HIDDEN": "yes"}])
+def test_a_timed_out_coroutine_waits_for_its_query(processes, leased, how):
+    processes.env |= {"TIMEOUT": "0.3", **how}
     leased.declare_handler("job")
     leased.add_task("job", 0, "x")
     processes.start(PROJECT + SLOW_QUERY)
@@ -99,8 +101,9 @@ def test_a_timed_out_coroutine_waits_for_its_query(processes, leased, on_host):
     assert processes.notes()[:4] == ["began", "go on", "ended", "began"]
 
 
-def test_a_coroutine_that_outlasts_a_drain_waits_for_its_query(processes, leased):
-    processes.env["TIMEOUT"] = "600"
+@pytest.mark.parametrize("is_hidden", ["", "yes"])
+def test_a_coroutine_that_outlasts_a_drain_waits_for_its_query(processes, leased, is_hidden):
+    processes.env |= {"TIMEOUT": "600", "IS_HIDDEN": is_hidden}
     leased.declare_handler("job")
     leased.add_task("job", 0, "x")
     worker = processes.start(PROJECT + SLOW_QUERY)

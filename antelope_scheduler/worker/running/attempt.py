@@ -9,6 +9,7 @@ import math
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import suppress
 from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
@@ -21,7 +22,7 @@ from ...model.outcomes import DONE, INTERRUPTED, Outcome
 from ..task import CURRENT, Cancelled, Task, current_task
 from .judge import Judge
 from .loop import Loop
-from .threads import jobs_ended
+from .threads import jobs_to_wait_for
 
 
 class Caller:
@@ -46,6 +47,8 @@ class Caller:
         except BaseException as error:
             outcome = self._judge(task, error)
         if handler.is_timed or task._next_run or task._was_cut_short or task._failure:
+            if jobs := jobs_to_wait_for(task):
+                wait(jobs)
             outcome = _concluded(task, outcome)
         task._batch.end(task, outcome)
 
@@ -61,8 +64,9 @@ class Caller:
         except BaseException as error:  # Even SystemExit is caught, or it would stop the loop.
             outcome = self._judge(task, error)
         task._coroutine = None
-        if handler.timeout or task._was_cut_short:
-            await jobs_ended(task)
+        if (handler.timeout or task._was_cut_short) and (jobs := jobs_to_wait_for(task)):
+            with suppress(asyncio.CancelledError):  # The loop itself is ending.
+                await asyncio.gather(*map(asyncio.wrap_future, jobs), return_exceptions=True)
         task._batch.end(task, _concluded(task, outcome))
 
     def _call(self, task: Task, middleware: Sequence[Middleware]) -> None:
@@ -119,7 +123,6 @@ async def _await_for_thread(task: Task, result: object) -> None:
         await _await_in_time(task, result)
     finally:
         task._coroutine = None
-        await jobs_ended(task)
 
 
 async def _await_in_time(task: Task, result: object) -> None:

@@ -1,11 +1,10 @@
 """Daemon threads that are started as needed and reused, and the jobs that attempts give them."""
 
-import asyncio
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from queue import SimpleQueue
 from typing import Any
@@ -41,14 +40,12 @@ def jobs_of(task: Task) -> list[Future[Any]]:
     return [job for job, whose in _unfinished.copy().items() if whose is task]
 
 
-async def jobs_ended(task: Task) -> None:
+def jobs_to_wait_for(task: Task) -> list[Future[Any]]:
     """A cancellation leaves a coroutine's threads running, and its task must not run beside them.
 
     What it gave to `to_thread` on the application's loop is not known here.
     """
-    if task._was_cut_short or monotonic() >= task._deadline:
-        with suppress(asyncio.CancelledError):  # The loop itself is ending.
-            await asyncio.gather(*map(asyncio.wrap_future, jobs_of(task)), return_exceptions=True)
+    return jobs_of(task) if task._was_cut_short or monotonic() >= task._deadline else []
 
 
 class Pool:
