@@ -174,3 +174,13 @@ def test_a_redis_that_is_always_slow_still_has_its_tasks_run(proxy, make, calls)
     add(worker, "a")
     calls.wait(1)
     proxy.before_request = lambda request: None
+
+
+@pytest.mark.slow
+def test_a_large_task_runs_though_each_claim_of_it_is_slow(proxy, make, calls):
+    worker = make(proxy.url)
+    with_outbox(worker, calls)
+    add(worker, "x" * 50_000)
+    proxy.before_reply = lambda reply: b"xxxx" in reply and time.sleep(0.6)
+    worker.enable_listener(**RARELY)
+    calls.wait(1)

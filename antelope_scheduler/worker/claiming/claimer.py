@@ -24,6 +24,7 @@ from .upkeep import Upkeep
 _MOST_RISKY = 4  # A worker has at most so many tasks that have been in two crashes.
 _ASK_AGAIN = 0.05  # A claim that must wait, as for a task that runs alone, does so in such steps.
 _PATIENCE = 30  # A worker does not wait for a task that has been running for this many seconds.
+_LARGE_CLAIM = 2**15  # bytes
 
 
 @dataclass
@@ -47,6 +48,7 @@ class Claimer:
         self._bookmarks = self._mode.new_bookmarks()
         self._look_at = 0.0  # This is when to claim next, if nothing is heard before.
         self._backlog = True  # The last claim left something to scan.
+        self._was_slow = False  # The last claim that took tasks seemed to meet an outage.
         self.found_at = 0.0  # This is when a claim last took tasks.
 
     def due_at(self) -> float:
@@ -153,9 +155,16 @@ class Claimer:
         self._pace.claim_took(took)
         if is_late:  # Its tasks may have been removed while the reply was on its way.
             self._upkeep.recheck([batch])
-        if self._relay and self._leases.back_at > sent_at:
+        if self._relay and self._met_an_outage(claimed.lease, sent_at):
             batch.forbid_starts_after(0)  # The outbox may have cancellations from that outage.
         return batch
+
+    def _met_an_outage(self, lease: Lease, sent_at: float) -> bool:
+        """On a slow link every claim of large tasks seems to, so only the first of them counts."""
+        was_slow, self._was_slow = self._was_slow, self._leases.back_at > sent_at
+        if not (was_slow and self._was_slow):
+            return self._was_slow
+        return sum(len(text or b"") for text in (*lease.members, *lease.data)) < _LARGE_CLAIM
 
     def _has_rate(self, lease: Lease) -> bool:
         limits = (self._handlers.by_name[name].limit for name in lease.names)
