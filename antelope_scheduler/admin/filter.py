@@ -25,7 +25,7 @@ ATTEMPT_STATES: tuple[str, ...] = get_args(AttemptState)
 
 _TEXTS = ("handler_name", "info", "match", "error", "group")
 # Every other condition is judged by `Filter.__call__`, from a task's handler, info and data.
-_NOT_OF_THE_MEMBER = {"state", "error", "group", "due_after", "due_before", "failed_before"}
+_JUDGED_BY_PLACES = {"state", "error", "group", "due_after", "due_before", "failed_before"}
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9 _.,:@-]")
 _ESCAPES = re.compile(
     rb"""(?:\\u[0-9a-fA-F]{4})+|(?:\\x[0-9a-f]{2})+|\\U000[0-9a-f]{5}|\\[bfnrt"'/\\]"""
@@ -100,7 +100,7 @@ class Filter:
         # A datetime has whole microseconds, so it may lie a little before the score it stands for.
         self.failed_below = self.failed_before + 0.0006
 
-        self.reads_member = bool(given.keys() - _NOT_OF_THE_MEMBER)
+        self.reads_member = bool(given.keys() - _JUDGED_BY_PLACES)
         self.reads_data = bool(self.match or self.fields)
         self.reads_error = self._error is not None or self.group is not None
 

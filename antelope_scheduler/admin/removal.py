@@ -18,7 +18,7 @@ from .places import Count, Failed, Running, Waiting
 Note = Callable[[Change, Changed], list[bool]]
 
 # With one of these, a filter is about some of a task's members, and the others stay.
-_OF_MEMBERS = {"state", "due_after", "due_before", "group", "failed_before"}
+_SPARES_OTHER_RUNS = {"state", "due_after", "due_before", "group", "failed_before"}
 
 
 def removing(tasks: list[wire.Entry], reach: str) -> Change:
@@ -38,7 +38,7 @@ class Removal:
         self._note = note
         self._record = actions.BulkRecord(store, "removed", wanted)
         self._reach = reach
-        self._takes_whole_tasks = not wanted.given.keys() & _OF_MEMBERS
+        self._takes_whole_tasks = not wanted.given.keys() & _SPARES_OTHER_RUNS
         self._places = {kind.state: kind(store, wanted) for kind in (Waiting, Running, Failed)}
         self._tickets: set[bytes] = set()  # A claimed task can be met more than once.
         self.removed = Count()
