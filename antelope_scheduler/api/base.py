@@ -12,7 +12,7 @@ from ..model import clock, forks, wire
 from ..model.clock import Duration
 from ..model.errors import InvalidValue, SchedulerError
 from ..model.handlers import Handler, Registry
-from ..model.outbox import Outbox, open_transaction, refuse_in_transaction
+from ..model.outbox import Outbox, Transaction, open_transaction, refuse_in_transaction
 from ..schedules.control import Control, ScheduleChange
 from ..schedules.timetable import Timetable
 from ..store import Store
@@ -147,8 +147,9 @@ class Base:
         return self._workers
 
     def _apply(self, change: Change, meanwhile: Meanwhile = None) -> list[bool]:
-        if open_transaction():
-            return [self._write(change)] * len(change.tasks)
+        transaction = open_transaction() or (self._outbox and self._outbox.ahead_of(change))
+        if transaction:
+            return [self._write(transaction, change)] * len(change.tasks)
         if change.step == "add":  # The general way would slow it by a twentieth.
             return self._workers.note(change, self._store.apply(change, meanwhile))
         results = self._apply_first([change])
@@ -174,10 +175,8 @@ class Base:
         made = [*zip(changes, outcomes, strict=False)]
         return _answers(store, self._registry, self._workers.note, made)
 
-    def _write(self, change: Change | ScheduleChange) -> bool:
-        """Make it a row of the open transaction. Returns what the public call is to return."""
-        transaction = open_transaction()
-        assert transaction
+    def _write(self, transaction: Transaction, change: Change | ScheduleChange) -> bool:
+        """Make it a row. Returns what the public call is to return."""
         transaction.write(self, change._replace(by=actions.actor(self._settings.history)))
         return True
 

@@ -206,8 +206,9 @@ class Calls(IncidentCalls):
 
     def save_schedule(self, schedule: Schedule) -> None:
         """Store a schedule in Redis for every worker to run. It replaces one of the same name."""
-        if open_transaction():
-            self._write(ScheduleChange(self._schedules.fit_to_save(schedule).name, schedule))
+        if transaction := open_transaction():
+            name = self._schedules.fit_to_save(schedule).name
+            self._write(transaction, ScheduleChange(name, schedule))
         else:
             self._schedules.save(schedule)
 
@@ -236,8 +237,9 @@ class Calls(IncidentCalls):
 
     def remove_schedule(self, name: str) -> bool:
         """End a schedule on every worker; queued ticks stay. Returns whether it existed."""
-        if open_transaction():
-            return self._write(ScheduleChange(wire.encode("schedule name", name).decode(), None))
+        if transaction := open_transaction():
+            name = wire.encode("schedule name", name).decode()
+            return self._write(transaction, ScheduleChange(name, None))
         self._before_removal()
         return self._schedules.remove(name)
 

@@ -28,6 +28,12 @@ class Outbox(Protocol):
 
     def backlog(self) -> Backlog: ...
 
+    def ahead_of(self, change: Any) -> "Transaction | None":
+        """The caller's own transaction, if it has yet to commit a row for one of these tasks.
+
+        That row would undo the change if it went straight to Redis, so it must become a row too.
+        """
+
 
 class Transaction(Protocol):
     is_open: bool  # A copy of the context can outlive the transaction.

@@ -39,6 +39,9 @@ class ListOutbox:
     def commit(self, change):
         self.rows[secrets.token_hex().encode()] = change
 
+    def ahead_of(self, change):
+        return None
+
     def deliver_batch(self):
         self.before_reading()
         for token, change in self.rows.copy().items():

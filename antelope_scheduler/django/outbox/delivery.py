@@ -9,16 +9,17 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from itertools import takewhile
-from typing import Any
+from typing import Any, cast
 
 from django.db import Error as DatabaseError
+from django.db import connections
 
 from ...admin import actions
 from ...api.scheduler import default_scheduler as scheduler
 from ...model.clock import monotonic, now_ms
 from ...model.errors import SchedulerError
 from ...model.logs import Outage, log
-from ...model.outbox import Backlog
+from ...model.outbox import Backlog, Transaction
 from ...schedules.control import ScheduleChange
 from ...store import Store
 from ...store.plain.queue import needs_lua
@@ -112,7 +113,15 @@ class DatabaseOutbox:
         try:
             return table.backlog(table.database())
         except DatabaseError as error:
-            raise SchedulerError(str(error)) from error
+            raise SchedulerError(str(error).partition("\n")[0]) from error  # The rest is SQL.
+
+    def ahead_of(self, change: Change) -> Transaction | None:
+        for connection in connections.all(initialized_only=True):
+            for _, block, _ in () if is_in_test_case(connection) else connection.run_on_commit:
+                written = getattr(block, "outbox_tasks", ())
+                if any(task in written for _, task in change.tasks):
+                    return cast(Transaction, block)
+        return None
 
 
 OUTBOX = DatabaseOutbox()

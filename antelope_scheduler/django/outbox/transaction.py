@@ -1,7 +1,8 @@
 """`atomic`, and the rows that the calls inside it become."""
 
-from collections.abc import Callable, Iterator
-from contextlib import _GeneratorContextManager, contextmanager
+from collections.abc import Callable, Generator
+from contextlib import _GeneratorContextManager
+from inspect import iscoroutinefunction
 from typing import Any, TypeVar, overload
 
 from django.apps import apps
@@ -9,7 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 
 from ...api.scheduler import default_scheduler
-from ...model.errors import SchedulerError
+from ...model.errors import InvalidType, SchedulerError
 from ...model.outbox import TRANSACTION, open_transaction
 from ...schedules.control import ScheduleChange
 from ...store.plain.queue import needs_lua
@@ -20,21 +21,28 @@ from .delivery import OUTBOX, is_in_test_case
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
+class _Atomic(_GeneratorContextManager[None]):
+    def __call__(self, function: Function) -> Function:
+        if iscoroutinefunction(function):  # The block would end before its first line ran.
+            raise InvalidType(
+                "atomic() cannot cover an async def, as Django has no async transactions; put it "
+                "on a plain function, and call that with sync_to_async"
+            )
+        return super().__call__(function)
+
+
 @overload
 def atomic(using: Function) -> Function: ...
 @overload
-def atomic(
-    using: str | None = None, savepoint: bool = True, durable: bool = False
-) -> _GeneratorContextManager[None]: ...
+def atomic(using: str | None = None, savepoint: bool = True, durable: bool = False) -> _Atomic: ...
 def atomic(using: Any = None, savepoint: bool = True, durable: bool = False) -> Any:
     """Django's `transaction.atomic`, which also covers the changes that it makes to the queue."""
     if callable(using):
-        return _atomic(None, savepoint, durable)(using)
-    return _atomic(using, savepoint, durable)
+        return atomic(None, savepoint, durable)(using)
+    return _Atomic(_atomic, (using, savepoint, durable), {})
 
 
-@contextmanager
-def _atomic(using: str | None, savepoint: bool, durable: bool) -> Iterator[None]:
+def _atomic(using: str | None, savepoint: bool, durable: bool) -> Generator[None, None, None]:
     connection, outer = transaction.get_connection(using), open_transaction()
     _check(connection)
     if isinstance(outer, _Block) and outer.connection is connection:
@@ -78,6 +86,7 @@ class _Block:
     def __init__(self, connection: table.Connection) -> None:
         self.connection = connection
         self.outbox_tokens: set[str] = set()
+        self.outbox_tasks: set[bytes] = set()
         self.is_open = True
 
     def __call__(self) -> None:
@@ -96,3 +105,5 @@ class _Block:
             )
         OUTBOX.may_have_rows |= not is_in_test_case(self.connection)
         self.outbox_tokens.add(table.insert(self.connection, change))
+        if isinstance(change, Change):
+            self.outbox_tasks.update(task for _, task in change.tasks)

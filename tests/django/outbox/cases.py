@@ -100,7 +100,7 @@ def command(*arguments):
 def database_down(statement=""):
     def refuse(execute, sql, *rest):
         if sql.startswith(statement):
-            raise OperationalError("the database is down")
+            raise OperationalError("the database is down\nLINE 1: SELECT")
         return execute(sql, *rest)
 
     with connection.execute_wrapper(refuse):
@@ -183,6 +183,20 @@ def test_a_transaction_around_it_sends_only_what_others_have_committed(outage):
             on_another_thread(OUTBOX.deliver)
     s.run_tasks()
     assert len(waiting()) == 7 and "uncommitted" in waiting() and not Row.objects.exists()
+
+
+def test_a_call_after_the_block_does_not_overtake_the_uncommitted_rows_of_its_task(server):
+    add("restored")
+    with transaction.atomic():
+        with atomic():
+            add("cancelled")
+            add("moved")
+            s.remove_task("note", "restored")
+        assert s.remove_task("note", "cancelled") and s.move_task("note", PAST, "moved")
+        add("restored")
+        add("unrelated")
+        assert waiting() == ["restored", "unrelated"]
+    assert s.run_tasks() == 1 and waiting() == ["restored", "unrelated"]
 
 
 def test_a_delay_counts_from_the_call(outage):
@@ -283,6 +297,14 @@ def test_what_it_cannot_cover_is_refused(server, settings):
     settings.INSTALLED_APPS = settings.INSTALLED_APPS[:-1]
     with pytest.raises(ImproperlyConfigured, match="INSTALLED_APPS"), atomic():
         pass
+
+
+@pytest.mark.parametrize("decorator", [atomic, atomic()])
+def test_a_coroutine_function_is_refused(decorator):
+    async def sign_up(): ...
+
+    with pytest.raises(s.InvalidType, match="sync_to_async"):
+        decorator(sign_up)
 
 
 def test_plain_mode_refuses_it(server):
@@ -574,7 +596,7 @@ def test_status_shows_the_rows_that_wait(outage):
     assert (shown["rows"], round(shown["oldest_age"] / 3600)) == (2, 3)
     assert "3 h" in next(line for line in command("status").splitlines() if "outbox" in line)
     with database_down():
-        assert "the database is down" in command("status")
+        assert command("status").rstrip().endswith("the database is down")
 
 
 def test_a_command_on_another_queue_leaves_the_rows_alone(outage, server):
@@ -623,6 +645,7 @@ def test_in_a_test_case_the_outermost_block_delivers(db):
         add("rolled back")
         raise KeyError
     assert s.run_tasks() == 0 and len(waiting()) == 5
+    assert s.remove_task("note", waiting()[0]) and len(waiting()) == 4
 
 
 @pytest.mark.parametrize("after_an_outage", [False, True])
