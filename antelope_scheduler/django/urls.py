@@ -15,9 +15,12 @@ from django.urls import NoReverseMatch, is_valid_path, path, reverse
 from django.utils.translation import get_language
 from django.views.decorators.cache import never_cache
 from django.views.decorators.csrf import csrf_exempt
-from werkzeug.test import run_wsgi_app
 
 from ..dashboard import create_app
+
+# Without the extra, the import above must be the one that fails, as it says what to install.
+# isort: split
+from werkzeug.test import run_wsgi_app
 
 _USER = "antelope_scheduler.user"
 _MAY_CHANGE = "antelope_scheduler.may_change"

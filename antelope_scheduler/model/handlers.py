@@ -60,6 +60,11 @@ class Handler:
             raise InvalidType(
                 f"wait {wait!r} is not a wait strategy; pass one such as wait_exponential()"
             )
+        if isinstance(wait, list | tuple):
+            raise InvalidType(
+                f"wait {wait!r} is not a wait strategy; for a series of waits, pass tenacity's "
+                "wait_chain(wait_fixed(...), wait_fixed(...))"
+            )
         if not isinstance(limit, Limit | None):
             raise InvalidType(f"limit {limit!r} is not a Limit; pass one such as Limit(rate=10)")
         return cls(

@@ -135,6 +135,7 @@ def test_bad_handlers(mail):
         (print, {"wait": tenacity.stop_after_attempt(3)}, "not a wait strategy"),
         (print, {"retries": -1}, "retries -1"),
         (print, {"retries": 1.5}, "retries 1.5"),
+        (print, {"wait": [1, 3, 7]}, "wait_chain"),
         (print, {"wait": "5"}, "wait '5' is not a duration"),
         (print, {"timeout": 0}, "timeout 0 is out of range"),
     ]:

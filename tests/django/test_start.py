@@ -47,3 +47,15 @@ def test_any_other_error_raises(start, folder, source, error):
 
 def test_a_list_of_modules_takes_the_place_of_the_search(start):
     assert start("project", "1 / 0", modules=["slack.jobs"]) == (0, "jobs")
+
+
+def test_the_page_names_the_extra_that_it_lacks(processes):
+    status, errors = processes.run("""
+        import django
+        from django.conf import settings
+        settings.configure(INSTALLED_APPS=["django.contrib.auth", "django.contrib.contenttypes"])
+        django.setup()
+        sys.modules["werkzeug"] = None
+        import antelope_scheduler.django.urls
+    """)
+    assert status == 1 and "needs the `dashboard` extra" in errors, errors

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import Annotated
 
 import pytest
-from pydantic import AfterValidator, AliasChoices, Field
+from pydantic import AfterValidator, AliasChoices, BaseModel, Field
 
 import antelope_scheduler as s
 
@@ -115,6 +115,30 @@ def test_of_the_two_names_of_an_argument_the_old_one_is_read_first(old, leased, 
     assert [task.data for task in leased.list_tasks(where={"seats": 50})] == [{"seats": 50}]
     leased.run_tasks(raise_errors=True)
     assert calls == [2, 3, 50]
+
+
+def test_a_models_field_is_renamed_by_an_alias_in_each_release(make, calls):
+    class Old(BaseModel):
+        email: str = Field(validation_alias="address")
+
+    class New(BaseModel):
+        address: str = Field(validation_alias="email")
+
+    one, two = make(), make()
+
+    @one.typed_handler("mail", key="id")
+    def first(id: int, to: Old):
+        calls(to.email)
+
+    @two.typed_handler("mail", key="id")
+    def second(id: int, to: New):
+        calls(to.address)
+
+    first.add(0, 1, Old(address="a"))
+    two.run_tasks(raise_errors=True)
+    second.add(0, 2, New(email="b"))
+    one.run_tasks(raise_errors=True)
+    assert calls == ["a", "b"]
 
 
 def test_the_old_name_of_an_argument_cannot_be_used_again(leased):
