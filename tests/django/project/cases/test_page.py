@@ -2,7 +2,7 @@ import html
 import re
 from datetime import timedelta
 from types import ModuleType
-from urllib.parse import urljoin
+from urllib.parse import quote, urljoin
 
 import pytest
 from asgiref.sync import async_to_sync
@@ -94,7 +94,9 @@ def test_a_change_needs_our_origin_but_no_token(scheduler):
 
 def test_a_change_is_recorded_under_the_users_name(scheduler):
     scheduler.add_task("note", timedelta(days=1), "x")
-    post(client_with("change_queue"), "task-cancel?handler=note&info=x")
+    shown = quote(scheduler.get_task("note", "x").due_at.isoformat())
+    screen = f"task-cancel?handler=note&info=x&state=waiting&shown={shown}"
+    post(client_with("change_queue"), screen)
     assert [(each.action, each.by) for each in scheduler.list_actions()] == [
         ("removed", "operator")
     ]
