@@ -108,7 +108,7 @@ class AsyncScheduler:
             if is_change:
                 refuse_in_transaction(_AIO)
             work = partial(call, *args, **kwargs)
-            return self._courier.submit_long(lambda: work, is_change=is_change).result()
+            return self._courier.submit_reader(work, is_change=is_change).result()
 
         return _like_a_coroutine_function(start)
 

@@ -26,6 +26,7 @@ from ..worker.running.loop import running_loop
 _IDLE = 0.5  # seconds after which the thread ends
 _FINISH = 15  # seconds to wait for calls that were never awaited
 _FOR_THE_LOCK = 1  # seconds; no thread that is running keeps it for so long
+_MOST_READERS = 64  # calls that read through the queue at once, each with a thread and a connection
 _OUTAGES = (redis.TimeoutError, redis.ConnectionError)
 
 # Makes the first few of some changes, and gives an answer or an error for each of their tasks.
@@ -37,7 +38,7 @@ _COURIERS: "WeakSet[Courier]" = WeakSet()
 class Call:
     """One call's result, on its way from a thread to whichever loop awaits it."""
 
-    __slots__ = ("abandoned", "future", "is_stop", "outcome", "thread", "work")
+    __slots__ = ("__weakref__", "abandoned", "future", "is_stop", "outcome", "thread", "work")
 
     def __init__(self, work: Change | Callable[["Call"], None], is_stop: bool = False) -> None:
         self.work = work  # A function ends the call, starts a thread that will, or raises.
@@ -103,6 +104,7 @@ class Courier:
         self._thread: threading.Thread | None = None
         # Each long change, with who made it. That is None once the later calls wait for it.
         self._long_changes: dict[Call, object] = {}
+        self._readers: WeakSet[Call] = WeakSet()  # Only the thread uses this.
 
     def send(self, change: Change) -> Call:
         return self._queue(Call(change))
@@ -111,24 +113,37 @@ class Courier:
         context = copy_context()
         return self._queue(Call(lambda call: call.end(context.run(function)), is_stop))
 
-    def submit_long(
-        self,
-        begin: Callable[[], Callable[[], Any]],
-        *,
-        is_stop: bool = False,
-        is_change: bool = False,
-    ) -> Call:
-        """Call `begin` in turn. What it returns gets a thread, and delays no call.
-
-        The exception is a change whose caller makes another call before it has ended.
-        That call, and so each one behind it, waits for the change.
-        """
+    def submit_long(self, begin: Callable[[], Callable[[], Any]], *, is_stop: bool = False) -> Call:
+        """Call `begin` in turn. What it returns gets a thread, and delays no call."""
         context = copy_context()
 
         def work(call: Call) -> None:
             call.start_thread(partial(context.run, context.run(begin)))
 
-        return self._queue(Call(work, is_stop), is_long_change=is_change)
+        return self._queue(Call(work, is_stop))
+
+    def submit_reader(self, function: Callable[[], Any], *, is_change: bool) -> Call:
+        """For a call that reads through the queue. It gets a thread in its turn.
+
+        If it is a change, and its caller makes another call before it has ended, then that call
+        and each one behind it wait for the change.
+        """
+        context = copy_context()
+
+        def work(call: Call) -> None:
+            self._wait_for_a_reader()
+            call.start_thread(partial(context.run, function))
+            self._readers.add(call)
+
+        return self._queue(Call(work), is_long_change=is_change)
+
+    def _wait_for_a_reader(self) -> None:
+        """If there are too many, wait for one to end. A burst could use up the process's files."""
+        busy = [call for call in self._readers if call.outcome is None]
+        if len(busy) >= _MOST_READERS:
+            while not (ended := next((call for call in busy if call.outcome), None)):
+                _join(busy[0].thread, 0.005)
+            ended.hold_up(ended)
 
     def finish(self) -> None:
         """Wait for the calls made so far, and end the thread."""

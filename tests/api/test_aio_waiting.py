@@ -5,6 +5,8 @@ import asyncio
 import pytest
 import redis
 
+from antelope_scheduler.api import courier
+
 from ..support import KEY, PAST, PATIENCE, our_threads
 
 
@@ -62,6 +64,39 @@ def test_a_long_call_holds_up_no_other_task(stalled, gate, name):
         await long
 
     run(main(stalled.aio))
+
+
+def test_a_burst_of_long_calls_shares_a_few_connections(make, proxy, gate, monkeypatch):
+    monkeypatch.setattr(courier, "_MOST_READERS", 3)
+    scheduler = make(proxy.url + f"?socket_timeout={PATIENCE}")
+    scheduler.stats()
+
+    async def main(aio):
+        proxy.before_request = gate
+        burst = asyncio.gather(*(aio.group_failures() for _ in range(20)))
+        await asyncio.to_thread(gate.entered.wait, 3)
+        await asyncio.sleep(0.03)
+        readers = our_threads().count("antelope-aio")
+        gate.open()
+        assert (readers, await burst) == (3, [[]] * 20)
+
+    run(main(scheduler.aio))
+
+
+@pytest.mark.slow
+def test_when_redis_hangs_a_burst_of_long_calls_fails_together(make, proxy, gate, monkeypatch):
+    monkeypatch.setattr(courier, "_MOST_READERS", 3)
+    scheduler = make(proxy.url + "?socket_timeout=1")
+    scheduler.stats()
+
+    async def main(aio):
+        proxy.before_request = gate
+        burst = (aio.group_failures() for _ in range(20))
+        errors = await asyncio.gather(*burst, return_exceptions=True)
+        assert {type(error) for error in errors} == {redis.TimeoutError}
+        assert all("not sent" in str(error) for error in errors[4:])
+
+    run(main(scheduler.aio))
 
 
 def test_a_long_read_does_not_hold_up_its_own_task(stalled, gate):
