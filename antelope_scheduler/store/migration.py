@@ -1,7 +1,7 @@
 """Moving what release 0.1.0 stored, in version 1 of our keys, to the present ones.
 
 A process checks for those keys once, before its first command. No other code knows of them. The
-pause, the cursors and the roster are the same in every version, and version 3 only adds keys to 2.
+pause, the cursors and the roster are the same in every version, and later ones only add to 2.
 """
 
 import json
