@@ -9,7 +9,8 @@ from collections.abc import Callable, Container, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from inspect import Parameter
-from typing import Any, NotRequired
+from types import UnionType
+from typing import Any, NotRequired, Union, get_args, get_origin
 
 from pydantic import (
     AliasChoices,
@@ -24,13 +25,21 @@ from pydantic_core import ErrorDetails, to_json, to_jsonable_python
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes only this one.
 
 from ..model.errors import InvalidType, InvalidValue
-from .values import BYTES, UNSET, mark_bytes, note_unset, restore_unset, same_fields, unmark_bytes
+from .values import (
+    BYTES,
+    UNSET,
+    has_filled_field,
+    mark_bytes,
+    note_unset,
+    restore_unset,
+    same_fields,
+    unmark_bytes,
+)
 
 Values = dict[str, Any]
 
 _AS_STORED = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
 _BYTES, _UNSET = BYTES.encode(), UNSET.encode()
-_NO_FACTORY = (None, list, dict, set)  # These always give the same.
 _MOST_PROBLEMS = 5  # in one message
 # Pydantic's own messages quote the input only through these parts of their context.
 _QUOTING = frozenset({"error", "encoding_error", "tag", "tz_actual"})
@@ -51,12 +60,9 @@ class Fields:
         names = {*parameters, *(path[0] for each in parameters.values() for path in _aliases(each))}
         self.names = frozenset(names | {name + UNSET for name in names})
         self._old_names = {} if is_key else _old_names(parameters)
-        parts = list(_parts(adapter.core_schema))
-        self._field_names = names.union(*map(_field_names, parts))
+        self._field_names = names.union(*map(_field_names, _parts(adapter.core_schema)))
         # Trying such arguments out would slow the usual add by a tenth, and could find nothing.
         self._is_plain = all(each.annotation in (str, int, bool) for each in parameters.values())
-        # What a factory has made must be stored, as it might make something else in the worker.
-        self._has_factory = any(part.get("default_factory") not in _NO_FACTORY for part in parts)
 
     def write(self, given: Values) -> Values:
         """Check the arguments, and that a worker will get them back as they are."""
@@ -82,8 +88,10 @@ class Fields:
 
     def _kept(self, values: Values, read: Callable[[Values], Values]) -> Values | None:
         """Fields from which these values come back, if possible without their unset fields."""
-        for with_unset in (True,) if self._has_factory else (False, True):
+        for with_unset in (False, True):
             with suppress(Exception):  # The application's serializers may raise anything.
+                if not with_unset and has_filled_field(values):
+                    continue
                 fields = self.to_fields(values, with_unset)
                 if self._same(values, read(fields)):
                     return fields
@@ -208,11 +216,22 @@ def _aliases(parameter: Parameter) -> list[list[Any]]:
     return [each.path if isinstance(each, AliasPath) else [each] for each in choices if each]
 
 
+def _hides_an_alias(annotation: Any) -> bool:
+    is_union = get_origin(annotation) in (Union, UnionType)
+    inner: Any = get_args(annotation) if is_union else [getattr(annotation, "__value__", Any)]
+    return any(FieldInfo.from_annotation(each).validation_alias for each in inner)
+
+
 def _old_names(parameters: dict[str, Parameter]) -> dict[str, str]:
     """A renamed argument is stored under its first alias, which every release reads."""
     old_names: dict[str, str] = {}
     for name, parameter in parameters.items():
         aliases = [path[0] for path in _aliases(parameter) if len(path) == 1 and path[0] != name]
+        if not _aliases(parameter) and _hides_an_alias(parameter.annotation):
+            raise InvalidType(
+                f"{name} has an alias inside a union or a type alias, where pydantic ignores it; "
+                f"write `{name}: Annotated[... | None, Field(validation_alias=...)]`"
+            )
         for alias in aliases:
             if alias in parameters or alias in old_names.values():
                 raise InvalidValue(

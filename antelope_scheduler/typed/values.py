@@ -1,7 +1,7 @@
 """Looking inside an argument: whether it came back as it was, and what pydantic's JSON cannot say.
 
 A model's bytes that are not UTF-8 become `{"@bytes": base64}`. And where a model's unset fields
-cannot be left out, as a factory has filled one or a union needs its tag, `name@unset` lists them.
+cannot be left out, as some code has filled one or a union needs its tag, `name@unset` lists them.
 """
 
 import base64
@@ -39,7 +39,8 @@ def same(given: Any, back: Any) -> bool:
         return _same_members(given, back)
     if isinstance(given, (datetime, time)):
         # In the hour that the end of summer time repeats, a time equals none of another zone.
-        return bool(given.isoformat() == back.isoformat())
+        # A `time` in a named zone has no offset, and would arrive with no zone at all.
+        return bool(given.isoformat() == back.isoformat() and (back.tzinfo or not given.tzinfo))
     if isinstance(given, BaseModel) and given.model_fields_set != back.model_fields_set:
         return False
     if (mine := _attributes(given)) is not None:
@@ -96,6 +97,17 @@ def _models_in(value: Any, path: str = "") -> Iterator[tuple[str, BaseModel]]:
     for step, part in parts:
         if type(part) not in _SCALARS:
             yield from _models_in(part, f"{path}/{step}")
+
+
+def has_filled_field(value: Any) -> bool:
+    """What a factory or a validator has filled in, it might fill in otherwise in the worker."""
+    for _, model in _models_in(value):
+        for name in model.__pydantic_fields__.keys() - model.model_fields_set:
+            field, held = model.__pydantic_fields__[name], model.__dict__.get(name)
+            is_empty = field.default_factory in (list, dict, set) and not held
+            if not (held is field.default or is_empty or same(field.default, held)):
+                return True
+    return False
 
 
 def mark_bytes(value: Any) -> Any:

@@ -5,12 +5,13 @@ import traceback
 from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from functools import cached_property
 from itertools import count
 from typing import Annotated, Any, Literal
 from uuid import UUID
+from zoneinfo import ZoneInfo
 
 import pytest
 from freezegun import freeze_time
@@ -136,15 +137,38 @@ def test_an_unset_field_that_has_to_be_stored_arrives_unset(leased, kind, value)
     assert (back, back.model_fields_set) == (value, value.model_fields_set)
 
 
-def test_what_a_factory_made_is_stored_though_it_would_make_the_same_just_now(leased):
-    class Invoice(BaseModel):
-        year: int = Field(default_factory=lambda: datetime.now(UTC).year)
+def or_this_year(year=None):
+    return year or datetime.now(UTC).year
 
-    job, got = taking(leased, Invoice)
+
+class ByFactory(BaseModel):
+    year: int = Field(default_factory=lambda: or_this_year())
+
+
+class ByValidator(BaseModel):
+    year: Annotated[int | None, AfterValidator(or_this_year)] = Field(None, validate_default=True)
+
+
+class AfterInit(BaseModel, frozen=True):
+    year: int | None = None
+
+    def model_post_init(self, _):
+        object.__setattr__(self, "year", or_this_year(self.year))
+
+
+@pytest.mark.parametrize("kind", [ByFactory, ByValidator, AfterInit])
+def test_what_code_filled_in_is_stored_though_it_would_fill_in_the_same_just_now(leased, kind):
+    job, got = taking(leased, kind)
     with freeze_time("2020-06-01"):
-        job.add(0, Invoice())
+        job.add(0, kind())
     leased.run_tasks(raise_errors=True)
-    assert got[0].year == 2020
+    assert (got[0].year, got[0].model_fields_set) == (2020, set())
+
+
+def test_a_time_of_day_does_not_lose_its_zone(leased):
+    assert sent(leased, time, time(9, tzinfo=UTC)).tzinfo is not None
+    with pytest.raises(s.InvalidValue, match="would not come back"):
+        sent(leased, time, time(9, tzinfo=ZoneInfo("Europe/Berlin")))
 
 
 def test_a_note_of_unset_fields_is_void_once_the_value_has_changed(leased):

@@ -141,6 +141,14 @@ def test_a_models_field_is_renamed_by_an_alias_in_each_release(make, calls):
     assert calls == ["a", "b"]
 
 
+@pytest.mark.filterwarnings("ignore:The 'validation_alias' attribute")
+def test_an_alias_that_pydantic_would_ignore_is_refused(leased):
+    def renew(id: int, count: Annotated[int, Field(validation_alias="seats")] | None = None): ...
+
+    with pytest.raises(s.InvalidType, match="count has an alias inside a union"):
+        leased.typed_handler("renew", key="id")(renew)
+
+
 def test_the_old_name_of_an_argument_cannot_be_used_again(leased):
     def renew(id: int, count: Annotated[int, Field(validation_alias="seats")], seats: list): ...
 
