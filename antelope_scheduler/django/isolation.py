@@ -1,6 +1,7 @@
 """Keeping a project's tests off its real queue, as Django keeps them off its database."""
 
 import os
+import re
 import sys
 import traceback
 import unittest
@@ -24,7 +25,7 @@ class _Isolation:
     def __init__(self) -> None:
         self.is_testing = False
         self._has_moved = False  # off the real queue
-        # What the project has named while it started. Together they are its real queue.
+        # What the project has named at start-up or on import. Together they are its real queue.
         self._real_servers: list[object] = []
         self._real_keys: set[str] = set()
 
@@ -45,7 +46,8 @@ class _Isolation:
         """The settings to use in place of those that `configure` or the setting has asked for."""
         server = _server_of(wanted)
         is_the_tests = self.is_testing and server == _server_of(self._for_tests(wanted))
-        if not apps.ready:
+        is_new = server != _server_of(default_scheduler._settings)
+        if not apps.ready or (self.is_testing and is_new and _is_importing_the_project()):
             self._real_keys.add(wanted.key)
             if not is_the_tests:
                 self._real_servers.append(server)
@@ -122,6 +124,15 @@ def _server_of(settings: Settings) -> object:
 
 def _callers() -> list[FrameType]:
     return [frame for frame, _ in traceback.walk_stack(sys._getframe())]
+
+
+def _is_importing_the_project() -> bool:
+    """Django imports some modules, such as urls.py and the views, only after it has started."""
+    for frame in _callers():
+        if frame.f_code.co_name == "<module>":
+            # A program's own name starts with "__", and it may be a test runner.
+            return not re.search(r"^__|(^|[._])(conf)?test", frame.f_globals.get("__name__", "__"))
+    return False
 
 
 def _is_a_test_runner(frame: FrameType) -> bool:

@@ -76,6 +76,11 @@ def test_no_runner_connects_to_the_real_server(run, server, other, arguments):
     assert {b"plain:overridden", b"plain:configured"} < set(other.db.zrange(KEY, 0, -1))
 
 
+def test_a_server_that_the_project_names_only_in_its_urls_is_real_too(run, other):
+    run("-m", "django", "test", ONE_TEST, URL_IN_URLS=other.url)
+    assert "cmdstat_zadd" not in other.db.info("commandstats")
+
+
 def test_parallel_tests_on_postgresql(run):
     with Postgres() as postgres:
         run(*MANAGE, "--parallel", "2", DATABASE=json.dumps(postgres.database), ADDS_AT_START="1")
