@@ -281,7 +281,9 @@ def _spellings(character: str) -> bytes:
         return re.escape(stored)
     units = character.encode("utf-16-be", "surrogatepass").hex(" ", 2).split()
     escapes = {json.dumps(character)[1:-1], ascii(character)[1:-1], repr(stored)[2:-1]}
-    choices = {each.encode() for each in escapes if each.startswith("\\")}
+    # `by_number` has those of the form \uXXXX. If two choices fitted the same text, the time to
+    # find that a text does not match would double with each character.
+    choices = {each.encode() for each in escapes if each[0] == "\\" and each[1] != "u"}
     if character in "'/":
         choices.add(b"\\" + stored)
     if character != "\\":

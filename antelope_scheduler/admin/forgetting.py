@@ -18,7 +18,7 @@ from ..store.paging import chunked
 from ..store.queue import CHUNK
 from ..store.schedules import Stored
 from . import actions, audit, search
-from .filter import Filter, unescaped
+from .filter import Filter, Match, unescaped
 from .places import Count
 from .removal import Note, Removal
 
@@ -170,7 +170,7 @@ class Forgetting:
         for page in self._store.reader.pages(keys.actions):
             for entry in page.entries:
                 action = stored_actions.decode(*entry)
-                rest = self._without_them(action)
+                rest = self._without_them(action, action.id in shortened)
                 count += rest != action or action.id in shortened
                 if rest is None and not self._dry_run:
                     self._erasure.delete_entries(keys.actions, [entry[1]])
@@ -178,16 +178,17 @@ class Forgetting:
                     self._erasure.replace_entry(keys.actions, entry, stored_actions.encode(rest))
         return count
 
-    def _without_them(self, action: Action) -> Action | None:
+    def _without_them(self, action: Action, is_shortened: bool) -> Action | None:
         """What other people's tasks have in their history stays there."""
         if action.schedule in self._schedule_names:
             return None
         if action.task and self._is_their_task(action.task, action.digest):
             return None
-        if self._is_their_filter(action):
-            score = action.list_score
-            if not (score and any(self._store.actions.listed(score, score))):
-                return None
+        is_their_filter, score = self._is_their_filter(action), action.list_score
+        is_involved = is_their_filter or is_shortened
+        if is_involved and not (score and any(self._store.actions.listed(score, score))):
+            return None
+        if is_their_filter:
             action = action._replace(words=_GONE, conditions=None)
         return action._replace(by=_GONE) if self._is_their_name(action.by) else action
 
@@ -234,21 +235,23 @@ class _Mentions:
 
     def __init__(self, wanted: Filter) -> None:
         self._match = wanted.match
-        self._keys, fields = wanted.fields.written() if wanted.fields else ([], [])
-        self._patterns = [*fields, *([wanted.match.pattern] if wanted.match else [])]
-        self._fields = fields
+        self._keys, self._fields = wanted.fields.written() if wanted.fields else ([], [])
+        # An error is stored line by line, so any line of a text counts as a mention there.
+        lines = wanted.given.get("match", "").splitlines()
+        self._lines = [Match(line, whole_words=True) for line in lines if line.strip()]
 
-    def _found(self, text: bytes) -> list[bool]:
+    def _found(self, text: bytes, *, whole: bool = False) -> list[bool]:
         """Whether each condition is in the text."""
+        matches = [self._match] if whole and self._match else self._lines
         found = [bool(each.search(text) or each.search(unescaped(text))) for each in self._fields]
-        return [*found, self._match.is_in(text)] if self._match else found
+        return [*found, any(each.is_in(text) for each in matches)] if matches else found
 
     def are_in(self, text: bytes) -> bool:
         return all(self._found(text))
 
     def may_be_in_the_start(self, start: bytes) -> bool:
         """For a text whose end was cut off. What is missing may have been in that end."""
-        match, found = self._match.literal if self._match else b"", self._found(start)
+        match, found = self._match.literal if self._match else b"", self._found(start, whole=True)
         parts = tuple(match[:size] for size in range(_SHORTEST_PART, len(match)))
         if not (any(found) or start.endswith(parts) or unescaped(start).endswith(parts)):
             return False
@@ -264,7 +267,7 @@ class _Mentions:
         error = b"\n".join(
             self._emptied(line) if any(self._found(line)) else line for line in lines
         )
-        for pattern in self._patterns if any(self._found(error)) else ():  # It spans lines.
+        for pattern in self._fields if any(self._found(error)) else ():  # It spans lines.
             error = pattern.sub(_GONE.encode(), error)
         return error
 

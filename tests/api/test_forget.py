@@ -361,3 +361,32 @@ def test_after_random_work_the_word_is_in_no_key(make, db, seed):
     scheduler.forget(match=theirs)
     assert re.findall(r"Zork(?!2).{0,80}", everything(db)) == []
     assert others() == before
+
+
+@pytest.mark.parametrize("letter", ["я", "é", "😀", "\x01"])
+def test_a_long_escaped_text_that_differs_only_at_its_end_is_soon_passed_over(leased, letter):
+    leased.declare_handler("mail")
+    leased.add_task("mail", LATER, info(letter * 80 + "1"))
+    assert list(leased.list_tasks(match=letter * 80 + "2")) == []
+    assert leased.forget(match=letter * 80 + "1").waiting == 1
+
+
+def test_an_action_that_changed_only_their_tasks_goes_with_its_filter(make, db):
+    scheduler = make(history=10)
+    scheduler.declare_handler("mail")
+    scheduler.add_task("mail", LATER, info(THEIRS, userId=7))
+    scheduler.remove_tasks(match=THEIRS)
+    scheduler.forget(where={"userId": 7})
+    assert THEIRS not in everything(db)
+
+
+def test_a_text_of_several_lines_goes_from_other_tasks_errors(make, db):
+    address = "Ada Byron\nOckham Park"
+    scheduler = make(history=10)
+    scheduler.set_handler("bad", lambda _: refuse(address), retries=0)
+    scheduler.set_handler("mail", lambda info: None)
+    scheduler.add_tasks([("bad", 0, "batch"), ("mail", 0, info("Ockham Park", pad="x" * 2000))])
+    scheduler.run_tasks()
+    assert scheduler.forget(match=address).errors == 1
+    assert (everything(db).count("Byron"), everything(db).count("Ockham")) == (0, 2)
+    assert [each.handler_name for each in scheduler.list_attempts()] == ["mail"]
