@@ -35,6 +35,7 @@ def create_app(
     for part in (display, times, overview, search, task, failures, schedules):
         app.register_blueprint(part.blueprint)
     app.register_error_handler(InvalidValue, _bad_input)
+    app.register_error_handler(OverflowError, _bad_input)  # a time at either end of the calendar
     app.register_error_handler(SchedulerError, _refused)
     app.register_error_handler(redis.RedisError, _redis_trouble)
     app.register_error_handler(redis.exceptions.RedisClusterException, _redis_trouble)

@@ -7,6 +7,7 @@ from ..admin.filter import Filter
 from ..admin.places import Count
 from ..admin.search import Results
 from ..model.errors import InvalidValue
+from ..model.records import TaskRecord
 from . import query, timeline
 from .common import admin, apply, has_moved_on, report
 
@@ -58,14 +59,21 @@ def cancel() -> ResponseReturnValue:
 
 def ask(template: str, wanted: Filter, count: Count, **details: object) -> str:
     """The question before a bulk action."""
+    examples = admin().page(wanted, limit=5).items
+    if details.get("action") == "retry":  # That leaves out the tasks which also wait or run.
+        examples = [each for each in examples if _only_lies_failed(each)]
     return render_template(
         template,
         wanted=wanted,
         arguments=query.arguments(),
         count=count,
-        examples=[timeline.row(each.state, each) for each in admin().page(wanted, limit=5).items],
+        examples=[timeline.row(each.state, each) for each in examples],
         **details,
     )
+
+
+def _only_lies_failed(task: TaskRecord) -> bool:
+    return len(admin().everywhere(task.handler_name or "", task.task_info)) == 1
 
 
 def _schedules(wanted: Filter) -> Results | None:

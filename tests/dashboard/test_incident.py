@@ -222,3 +222,24 @@ def test_forget_reaches_a_message_by_which_an_action_names_its_group(queue):
     assert "kim@" in next(queue.list_actions()).filter
     queue.forget(match="kim@example.com")
     assert "kim@" not in str([*queue.list_actions()])
+
+
+def test_the_question_before_a_retry_lists_no_task_that_it_leaves_out(queue, see):
+    fail_tasks(queue, "hook", OSError("down"), ["booked-again", "only-failed"])
+    queue.add_task("hook", FUTURE, "booked-again")
+    text = see("/retry").text
+    assert "Retry 1 failed task?" in text and "only-failed" in text
+    assert "booked-again" not in text
+    assert "booked-again" in see("/purge").text
+
+
+def test_the_form_of_the_ticks_has_no_end_that_a_later_start_would_pass(client):
+    assert 'name="before" value=""' in client.get("/ticks").text
+    assert 'name="before" value="2090-' in client.get("/ticks?before=2090-01-02").text
+
+
+@pytest.mark.parametrize(
+    "url", ["/task?digest=1&due=0001-01-01", "/retry?failed_before=0001-01-01T00:00%2B23:00"]
+)
+def test_a_time_at_the_start_of_the_calendar_gets_a_message(client, url):
+    assert "out of range" in client.get(url).text
