@@ -60,7 +60,9 @@ class Fields:
         names = {*parameters, *(path[0] for each in parameters.values() for path in _aliases(each))}
         self.names = frozenset(names | {name + UNSET for name in names})
         self._old_names = {} if is_key else _old_names(parameters)
-        self._field_names = names.union(*map(_field_names, _parts(adapter.core_schema)))
+        parts = list(_parts(adapter.core_schema))
+        self._field_names = names.union(*map(_field_names, parts))
+        self._may_fill_fields = any(map(_runs_code, parts))
         # Trying such arguments out would slow the usual add by a tenth, and could find nothing.
         self._is_plain = all(each.annotation in (str, int, bool) for each in parameters.values())
 
@@ -90,7 +92,7 @@ class Fields:
         """Fields from which these values come back, if possible without their unset fields."""
         for with_unset in (False, True):
             with suppress(Exception):  # The application's serializers may raise anything.
-                if not with_unset and has_filled_field(values):
+                if not with_unset and self._may_fill_fields and has_filled_field(values):
                     continue
                 fields = self.to_fields(values, with_unset)
                 if self._same(values, read(fields)):
@@ -201,6 +203,12 @@ def _parts(schema: Any) -> Iterator[dict[str, Any]]:
     if isinstance(schema, list | tuple):
         for part in schema:
             yield from _parts(part)
+
+
+def _runs_code(part: dict[str, Any]) -> bool:
+    """Whether the application's code runs there, as a factory, a validator or an initializer."""
+    has_factory = part.get("default_factory") not in (None, list, dict, set)
+    return has_factory or any(map(part.get, ("function", "post_init", "custom_init")))
 
 
 def _field_names(part: dict[str, Any]) -> list[str]:
