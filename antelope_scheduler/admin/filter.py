@@ -123,8 +123,10 @@ class Filter:
 
     def for_erasure(self) -> "Filter":
         """This filter as `forget` reads it: with whole words, and ids as numbers or as texts."""
-        wanted = self.narrowed(where=self.fields and self.fields.with_both_kinds_of_id())
-        wanted.match = self.match and Match(self.given["match"], whole_words=True)
+        text = self.match and self.given["match"].strip()  # It may have been pasted with blanks.
+        where = self.fields and self.fields.with_both_kinds_of_id()
+        wanted = self.narrowed(match=text, where=where)
+        wanted.match = Match(text, whole_words=True) if text else None
         return wanted
 
     def check_for_removal(self) -> None:

@@ -224,6 +224,8 @@ def _action(record: ActionRecord, widest: int) -> str:
     what = record.task_info
     if what is None and not record.count:  # It is a pause, or a change to a schedule.
         what = record.filter or ("the handler" if record.handler_name else "the queue")
+    elif record.action == "forgot":
+        what = f"{record.count:,} record{'' if record.count == 1 else 's'} about somebody"
     elif what is None:
         what = text.tasks(record.count) + (f" ({record.filter})" if record.filter else "")
     lines = _row(record.action, record.at, None, record.handler_name, text.cut(what, widest))

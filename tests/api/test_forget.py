@@ -390,3 +390,10 @@ def test_a_text_of_several_lines_goes_from_other_tasks_errors(make, db):
     assert scheduler.forget(match=address).errors == 1
     assert (everything(db).count("Byron"), everything(db).count("Ockham")) == (0, 2)
     assert [each.handler_name for each in scheduler.list_attempts()] == ["mail"]
+
+
+def test_a_text_that_was_pasted_with_blanks_around_it_is_forgotten(make):
+    scheduler = make()
+    scheduler.declare_handler("mail")
+    scheduler.add_task("mail", LATER, info(THEIRS))
+    assert scheduler.forget(match=f" {THEIRS}\n").waiting == 1

@@ -243,3 +243,9 @@ def test_the_form_of_the_ticks_has_no_end_that_a_later_start_would_pass(client):
 )
 def test_a_time_at_the_start_of_the_calendar_gets_a_message(client, url):
     assert "out of range" in client.get(url).text
+
+
+def test_what_forget_erased_from_the_history_is_not_counted_as_tasks(queue, see):
+    fail_tasks(queue, "hook", OSError("down"), ["kim"])
+    queue.forget(match="kim")
+    assert "2 records about somebody" in see("/search").text
