@@ -23,6 +23,7 @@ from .keys import Keys
 from .paging import scan_hash
 from .queue import Queue
 from .scripts import Command
+from .steps import record_token
 
 _PAGE = 1000  # names in one read of an index
 _ITEMS = 1000  # in one command. Each is at most two arguments, and 3,000 are allowed.
@@ -119,9 +120,11 @@ class Schedules:
         try:
             self._link.transact(("GET", self._keys.schedule(place)), decide, wake_up)
         except redis.ResponseError as error:
-            if isinstance(error, redis.OutOfMemoryError) and write and write.removal:
-                # A full Redis still deletes, but not within a transaction.
-                self._link.pipeline(*self._commands({place: write}))
+            if isinstance(error, redis.OutOfMemoryError) and (write.removal if write else token):
+                if write:  # A full Redis still deletes, but not within a transaction.
+                    self._link.pipeline(*self._commands({place: write}))
+                if token:
+                    record_token(self._queue, token)
             elif self._mend_slots(error, [name]):
                 return self.edit(name, change, token)
             else:

@@ -39,6 +39,7 @@ class Add(Script[Added]):
     scores: Sequence[float]
     tasks: Sequence[bytes]
     data: Sequence[bytes | None]  # for each task, or empty if none has any
+    own_task: bytes = b""  # that attempt's task, if an outbox may bring this after it has ended
 
 
 class Removed(NamedTuple):

@@ -28,7 +28,7 @@ Outcome = Changed | list[TaskState] | Exception  # The list is for the step "get
 
 
 class TaskStep(NamedTuple):
-    """It has one of the four scripts."""
+    """It has one of the four scripts, or only a token."""
 
     add: Add | None = None
     remove: Remove | None = None
@@ -74,6 +74,8 @@ class Steps:
             if (room := room - len(change.tasks)) < 0:
                 break
             steps.append(self._step(change)._replace(token=token))
+            if add := steps[-1].add:
+                add.own_task = change.own_task
         if len(steps) > 1 and (outcomes := self._together(steps)):
             return outcomes
         while True:
@@ -112,6 +114,11 @@ class Steps:
         if changed := reply.added or reply.removed:
             return self._queue.changed(changed)
         return _as_changed(reply.moved.is_moved) if reply.moved else reply.found
+
+
+def record_token(queue: Queue, token: bytes) -> None:
+    """Even on a full Redis, for a change that was made without a script."""
+    queue.run(TakeSteps([TaskStep(token=token)], PAGE_BYTES))
 
 
 def _ticket(reply: StepReply) -> bytes | None:

@@ -101,6 +101,21 @@ def test_a_step_that_fails_ends_the_delivery_and_keeps_no_token(make, own):
     assert waiting(queue).keys() == {"a", "b"}
 
 
+def test_a_full_redis_takes_the_removal_of_a_schedule_once(make, own):
+    queue, schedule = make(own.url), Schedule("daily", "@daily", "job", missed=Skip())
+    queue.declare_handler("job")
+    queue.save_schedule(schedule)
+
+    def remove(token):
+        return queue._schedules.apply(queue._store, ScheduleChange("daily", None), token)
+
+    own.db.config_set("maxmemory", 1)
+    assert [remove(b"1"), remove(b"1"), remove(b"2")] == [True, False, False]
+    own.db.config_set("maxmemory", 0)
+    queue.save_schedule(schedule)
+    assert [remove(b"1"), remove(b"2")] == [False, False]
+
+
 def test_tokens_have_no_expiry_and_are_dropped_after_an_hour(leased, db):
     send(leased, {b"new": adding("job:a", PAST)})
     now = db.zscore(TOKENS, "new")

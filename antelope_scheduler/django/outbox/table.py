@@ -111,6 +111,8 @@ def _encode(change: Change | ScheduleChange) -> str:
             "data": {at: text.decode() for at, text in (change.data or {}).items()},
             "ticket": change.own_ticket.decode(),
         }
+        if any(task == change.own_task for _, task in change.tasks):
+            fields["own_task"] = change.own_task.decode()
     return json.dumps(fields | {"by": change.by}, separators=(",", ":"))
 
 
@@ -127,4 +129,5 @@ def decode(body: str) -> Change | ScheduleChange:
     if not all(math.isfinite(score) for score, _ in tasks):
         raise ValueError("a due time is not a finite number")
     data = {int(at): text.encode() for at, text in fields["data"].items()}
-    return Change(step, fields["how"], tasks, fields["ticket"].encode(), data, by=by)
+    own_task = fields.get("own_task", "").encode()
+    return Change(step, fields["how"], tasks, fields["ticket"].encode(), data, own_task, by)

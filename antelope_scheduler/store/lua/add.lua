@@ -14,6 +14,7 @@ local next_runs, retries = waiting.find(tasks, args.replace == 'never' and 0 or 
 local results, words, stored = {}, {}, {}
 for at = 1, #tasks do
   local task, score = tasks[at], scores[at]
+  if task == args.own_task then retries[at] = nil end -- The add was made before that retry.
   local next_run = stored[task] or next_runs[at] -- A task may be given twice.
   local former = next_run or (retries[at] and waiting.earliest(retries[at]).score)
   local is_unchanged = next_run and tonumber(next_run) == tonumber(score)

@@ -552,15 +552,21 @@ def test_a_row_has_its_writers_attempt(server, monkeypatch):
     assert [task.task_info for task in s.list_tasks()] == ["by itself"]
 
 
-def test_a_tasks_add_of_itself_is_kept_beside_its_retry(server):
+@pytest.mark.parametrize("replace", [False, True])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_tasks_add_of_itself_is_kept_beside_its_retry(server, monkeypatch, replace, is_late):
+    if is_late:  # The retry gets to Redis first, as it can after an outage.
+        monkeypatch.setattr(OUTBOX, "after_commit", lambda: None)
+
     @s.handler("self", wait=3600)
     def handler(info):
         with atomic():
-            s.add_task("self", LATER, info, replace=False)
+            s.add_task("self", LATER, info, replace=replace)
         raise KeyError
 
     s.add_task("self", PAST, "a")
     s.run_tasks()
+    OUTBOX.deliver()
     assert s.stats().waiting == 2
 
 
