@@ -21,7 +21,7 @@ from ..store.connection.pools import Client
 from ..store.connection.private_server import PrivateServer
 from ..store.connection.settings import KEEP, Folder, Settings
 from ..store.queue import Change, Changed
-from ..store.steps import Outcome
+from ..store.steps import StepResult
 from ..worker.batch import withdraw
 from ..worker.supervisor import Supervisor
 from . import inheritance
@@ -172,6 +172,8 @@ class Base:
                 return results
         store = self._store
         outcomes = store.apply_first(changes, withdraw)
+        if len(changes) == 1 and changes[0].step == "add" and isinstance(outcomes[0], Changed):
+            return self._workers.note(changes[0], outcomes[0])  # An add needs none of the rest.
         made = [*zip(changes, outcomes, strict=False)]
         return _answers(store, self._registry, self._workers.note, made)
 
@@ -212,7 +214,7 @@ class Base:
 
 
 def _answers(
-    store: Store, registry: Registry, note: Note, made: list[tuple[Change, Outcome]]
+    store: Store, registry: Registry, note: Note, made: list[tuple[Change, StepResult]]
 ) -> list[Any]:
     """For each task of these changes, its answer or its error. None of them spoils another's."""
     changed = [(change, outcome) for change, outcome in made if isinstance(outcome, Changed)]
@@ -233,7 +235,7 @@ def _answers(
     return all_answers
 
 
-def _records(store: Store, made: list[tuple[Change, Outcome]]) -> Iterator[Any]:
+def _records(store: Store, made: list[tuple[Change, StepResult]]) -> Iterator[Any]:
     """Those of all the reads, whose errors then share their round trips."""
     found = [
         (task, state)

@@ -23,7 +23,7 @@ from .plain.queue import PlainQueue
 from .queue import Change, Changed, Failure, Queue, Withdraw
 from .roster import Roster
 from .schedules import Schedules
-from .steps import MOST_STEPS, Outcome, Steps
+from .steps import MOST_STEPS, StepResult, Steps
 from .views import Views
 from .worker_clock import WorkerClock
 
@@ -78,7 +78,7 @@ class Store:
         # While a cluster moves the slot it runs no script, and no task is claimed or settled.
         return PlainQueue(self.link, self.keys).apply(change)
 
-    def apply_first(self, changes: Sequence[Change], withdraw: Withdraw) -> Sequence[Outcome]:
+    def apply_first(self, changes: Sequence[Change], withdraw: Withdraw) -> Sequence[StepResult]:
         """Take the first few steps of any kind, and at least one. A single one is taken whole."""
         can_share = len(changes) > 1 and self.queue.has_scripts
         if can_share and (outcomes := self.steps.take_together(changes[:MOST_STEPS])):

@@ -24,7 +24,7 @@ from .signatures import Add, Added, Find, Move, Moved, Remove, Removed, TaskStat
 # So many steps take Redis about 3 ms. With CHUNK tasks in all, they stay within MOST_WORDS.
 MOST_STEPS = 64
 
-Outcome = Changed | list[TaskState] | Exception  # The list is for the step "get".
+StepResult = Changed | list[TaskState] | Exception  # The list is for the step "get".
 
 
 class TaskStep(NamedTuple):
@@ -60,14 +60,16 @@ class Steps:
         self._keys = keys
         self._queue = queue
 
-    def take_together(self, changes: Sequence[Change]) -> list[Outcome]:
+    def take_together(self, changes: Sequence[Change]) -> list[StepResult]:
         """The outcomes of the first few, of which a last read may cover only its first tasks.
 
         With none, the first must be taken alone. That also gives it its own error, if it has one.
         """
         return self._together([*map(self._step, changes)])
 
-    def take_once(self, rows: Iterable[tuple[bytes, Change]], withdraw: Withdraw) -> list[Outcome]:
+    def take_once(
+        self, rows: Iterable[tuple[bytes, Change]], withdraw: Withdraw
+    ) -> list[StepResult]:
         """Take the first few changes by their tokens, or raise. A repeat's outcome is empty."""
         steps, room = [], CHUNK
         for token, change in islice(rows, MOST_STEPS):
@@ -88,14 +90,14 @@ class Steps:
         while self._queue.has_scripts and self._queue.run(DropTokens()):
             pass
 
-    def _together(self, steps: list[TaskStep]) -> list[Outcome]:
+    def _together(self, steps: list[TaskStep]) -> list[StepResult]:
         try:
             replies = self._queue.run(TakeSteps(steps, PAGE_BYTES))
         except (ResponseError, SchedulerError):
             return []
         return [self._outcome(reply) for reply in replies if not _ticket(reply)]
 
-    def move_or_get(self, change: Change, withdraw: Withdraw) -> Outcome:
+    def move_or_get(self, change: Change, withdraw: Withdraw) -> StepResult:
         if change.step == "get":
             return [*self._queue.states([task for _, task in change.tasks], with_data=True)]
         [(score, task)] = change.tasks
@@ -110,7 +112,7 @@ class Steps:
         script = self._queue.script_for(change)
         return TaskStep(add=script) if isinstance(script, Add) else TaskStep(remove=script)
 
-    def _outcome(self, reply: StepReply) -> Outcome:
+    def _outcome(self, reply: StepReply) -> StepResult:
         if changed := reply.added or reply.removed:
             return self._queue.changed(changed)
         return _as_changed(reply.moved.is_moved) if reply.moved else reply.found
