@@ -227,6 +227,18 @@ def member_record(
     handler_name, attempt = (None, None) if name is None else (wire.to_text(name), retry + 1)
     due_at = score_datetime(score)
     text = wire.to_text(info)
+    # A listing makes one for every task, and keywords would slow that by a tenth.
     return TaskRecord(
-        handler_name, text, state, attempt, due_at, error, None, worker, started_at, data=data
+        handler_name,
+        text,
+        state,
+        attempt,
+        due_at,
+        error,
+        None,
+        worker,
+        started_at,
+        None,
+        None,
+        data,
     )

@@ -245,7 +245,8 @@ def _due_times(change: ActionRecord | ChangedTask) -> str:
 
 def _row(state: str, at: datetime | None, attempt: int | None, name: str | None, info: str) -> str:
     name = "-" if name is None else text.plain(name)
-    return f"{state:9}  {text.when(at):20}  {attempt or '-':>7}  {name:16}  {info}\n"
+    when, number = text.when(at).ljust(20), str(attempt or "-").rjust(7)
+    return f"{state.ljust(9)}  {when}  {number}  {name.ljust(16)}  {info}\n"
 
 
 def _attempt(record: TaskRecord) -> str:

@@ -99,7 +99,11 @@ def _as_json(value: Any) -> object:
 
 
 _encode = json.JSONEncoder(default=_as_json).encode
-_WRITERS: dict[type, Callable[[Any], str]] = {int: str, datetime: lambda at: f'"{iso(at)}"'}
+_WRITERS: dict[type, Callable[[Any], str]] = {
+    int: str,
+    str: json.encoder.encode_basestring_ascii,
+    datetime: lambda at: f'"{iso(at)}"',
+}
 
 
 def fields_of(record: Any) -> dict[str, object]:
