@@ -119,7 +119,8 @@ def test_a_task_removed_while_its_claim_is_held_up_does_not_start(make, server, 
         scheduler.add_task("mail", 0, "x")
 
         def remove_first(reply):
-            if b"mail:x" in reply and b"main:" in reply:
+            # Redis 6.2 sends a reply in pieces, so only one of its words can be looked for.
+            if b"main:" in reply and not processes.notes():
                 remove_from_another_process(processes, "mail", "x")
 
         proxy.before_reply = remove_first
