@@ -1,5 +1,6 @@
 """How the tasks of one action have fared since, which is how a retry is followed to its end."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from ..model import wire
 from ..model.clock import MILLISECOND, score_datetime, to_ms
 from ..model.records import TaskRecord
 from ..store import Store, history
+from ..store.admin.actions import decode
 from ..store.history import Attempt
 from ..store.signatures import TaskState
 from . import audit
@@ -58,68 +60,104 @@ def latest_retries(store: Store) -> Iterator[ActionRecord]:
                 yield action
 
 
+@dataclass
+class _Trail:
+    """What is known of one retried task since its retry."""
+
+    task: ChangedTask
+    moved_to: datetime | None = None
+    cancelled_at: float = math.inf  # From then on, a task of this name is another one.
+    attempt: Attempt | None = None  # the first that was final, or else the latest
+    state: TaskState | None = None
+
+    @property
+    def result(self) -> str | None:
+        outcome = self.attempt and self.attempt.outcome
+        return outcome if outcome in ("done", "failed") else None
+
+
+_Trails = dict[bytes, _Trail]  # by the task or, if its info was cut, by its digest
+
+
 def follow(store: Store, action: ActionRecord) -> Progress:
     changed = [*audit.changed(store, action.id)]
     if action.action != "retried" or not changed:
         return Progress(action, [_record(each, action.action, each.was_due_at) for each in changed])
     start = to_ms("at", action.at)
-    keys = [
-        each.digest.encode() or stored_task(each.handler_name, each.task_info) for each in changed
-    ]
+    trails = {
+        each.digest.encode() or stored_task(each.handler_name, each.task_info): _Trail(each)
+        for each in changed
+    }
+    _read_changes(store, trails, start)
+    if any(each.digest for each in changed):  # This spares a search for those that have ended.
+        _read_attempts(store, trails, start)
     # A task that ends between these two reads is in the second, so none is missed.
-    states = _states(store, changed, keys, start)
-    attempts, is_whole = _attempts(store, set(keys), start)
-    pairs = zip(changed, keys, strict=True)
-    tasks = [_fate(each, states.get(key), attempts.get(key), is_whole) for each, key in pairs]
-    return Progress(action, tasks)
+    _read_states(store, trails, start)
+    _read_attempts(store, trails, start)
+    is_whole = (store.actions.score_at(store.keys.history, 0) or math.inf) <= start
+    return Progress(action, [_fate(trail, is_whole) for trail in trails.values()])
 
 
-def _states(
-    store: Store, changed: list[ChangedTask], keys: list[bytes], start: float
-) -> dict[bytes, TaskState]:
-    """Where each task is. One whose info was cut is looked for where a retry puts tasks."""
-    tasks = {key: key for each, key in zip(changed, keys, strict=True) if not each.digest}
-    if digests := set(keys) - tasks.keys():
-        end = to_ms("due_at", max(each.due_at for each in changed if each.due_at) + MILLISECOND)
-        pages = chain(
-            store.reader.pages(store.keys.queue, (start - 1, b""), end),
-            store.reader.pages(store.keys.failures, (start - _CLOCKS_DIFFER_MS, b"")),
-        )
-        members = (member for page in pages for _, member in page.entries)
-        for member in chain(members, (each.member for each in store.views.running())):
-            if (key := wire.digest(task := wire.first_attempt(member))) in digests:
-                tasks[key] = task
-    return dict(zip(tasks, store.queue.states([*tasks.values()]), strict=True))
+def _read_changes(store: Store, trails: _Trails, start: float) -> None:
+    for page in store.reader.pages(store.keys.actions, (start, b"")):
+        for action in (decode(*entry) for entry in page.entries):
+            if action.action not in ("moved", "removed"):
+                continue
+            score = action.list_score
+            for each in store.actions.listed(score, score) if score else [action]:
+                trail = trails.get(each.digest.encode() or each.task)
+                if trail and action.action == "removed":
+                    trail.cancelled_at = min(trail.cancelled_at, action.at)
+                elif trail and each.due is not None:
+                    trail.moved_to = score_datetime(each.due)
 
 
-def _attempts(store: Store, keys: set[bytes], start: float) -> tuple[dict[bytes, Attempt], bool]:
-    """Each task's first attempt since `start` that was final, or else its latest.
+def _read_states(store: Store, trails: _Trails, start: float) -> None:
+    """A task whose info was cut must be searched for. It is usually near the front of the queue."""
+    tasks = {key: key for key, trail in trails.items() if not trail.task.digest}
+    sought = {key for key, trail in trails.items() if key not in tasks and not trail.result}
+    members = (each for each in _members(store, start) if len(each) > history.KEPT_BYTES)
+    while sought and (member := next(members, None)):
+        if (key := wire.digest(task := wire.first_attempt(member))) in sought:
+            sought.remove(key)
+            tasks[key] = task
+    for key, state in zip(tasks, store.queue.states([*tasks.values()]), strict=True):
+        trails[key].state = state
 
-    With them comes whether the history reaches back to `start`.
-    """
-    found: dict[bytes, Attempt] = {}
+
+def _members(store: Store, start: float) -> Iterator[bytes]:
+    yield from (each.member for each in store.views.running())
+    failures = store.reader.pages(store.keys.failures, (start - _CLOCKS_DIFFER_MS, b""))
+    for page in chain(failures, store.reader.pages(store.keys.queue)):
+        yield from (member for _, member in page.entries)
+    yield from (each.member for each in store.views.running())  # One may have started meanwhile.
+
+
+def _read_attempts(store: Store, trails: _Trails, start: float) -> None:
     for page in store.reader.pages(store.keys.history, (start - _CLOCKS_DIFFER_MS, b"")):
         for _, entry in page.entries:
             task = entry.partition(b"\n")[2]
-            if task in keys or len(task) >= history.KEPT_BYTES:
+            if task in trails or len(task) >= history.KEPT_BYTES:
                 attempt = history.decode(entry)
-                key = attempt.digest.encode() or task
-                is_settled = key in found and found[key].outcome in ("done", "failed")
-                if max(attempt.started_at, attempt.due or 0) >= start - 1e-3 and not is_settled:
-                    found[key] = attempt
-    oldest = store.actions.score_at(store.keys.history, 0)
-    return found, oldest is not None and oldest <= start
+                trail = trails.get(attempt.digest.encode() or task)
+                is_new = max(attempt.started_at, attempt.due or 0) >= start - 1e-3
+                if (
+                    trail
+                    and is_new
+                    and not trail.result
+                    and attempt.started_at < trail.cancelled_at
+                ):
+                    trail.attempt = attempt
 
 
-def _fate(
-    task: ChangedTask, state: TaskState | None, attempt: Attempt | None, is_whole: bool
-) -> TaskRecord:
+def _fate(trail: _Trail, is_whole: bool) -> TaskRecord:
+    """`is_whole` is whether the history of attempts reaches back to the retry."""
+    task, state, attempt = trail.task, trail.state, trail.attempt
     error = (attempt and attempt.error) or None
-    if attempt and attempt.outcome in ("done", "failed"):
-        return _record(task, attempt.outcome, task.due_at, error)
-    if state is None:  # Its info was cut, and it is not where the retry put it.
-        fate = "retrying" if attempt and attempt.outcome == "retry" else "unknown"
-        return _record(task, fate, task.due_at, error)
+    if trail.result:
+        return _record(task, trail.result, task.due_at, error)
+    if state is None or trail.cancelled_at < math.inf:
+        return _record(task, "unknown", task.due_at)
     if state.failed_at is not None:
         return _record(task, "failed", task.due_at)
     if state.claim and not state.claim.is_removed:
@@ -128,10 +166,16 @@ def _fate(
         due_at = score_datetime(member.score)
         if member.retry not in (b"-", b"0"):
             return _record(task, "retrying", due_at, error)
-        # With a gap in the history, a later due time might be the next run after a success.
-        if is_whole or (due_at and task.due_at and due_at <= task.due_at + MILLISECOND):
+        # A due time that the history cannot explain may be a new task's, or follow a success.
+        was_postponed = attempt is not None and attempt.outcome == "postponed"
+        is_explained = is_whole and (was_postponed or _is_same(due_at, trail.moved_to))
+        if is_explained or _is_same(due_at, task.due_at):
             return _record(task, "waiting", due_at)
     return _record(task, "unknown", task.due_at)
+
+
+def _is_same(one: datetime | None, other: datetime | None) -> bool:
+    return one is not None and other is not None and abs(one - other) <= MILLISECOND
 
 
 def _record(

@@ -90,6 +90,34 @@ def test_each_task_of_a_retry_has_its_true_fate(queue, gate, padding):
     assert fates(queue) == dict(zip(names, expected, strict=True))
 
 
+@pytest.mark.parametrize("padding", ["", LONG], ids=["short", "long"])
+def test_a_retried_task_is_followed_through_a_move_but_not_past_a_cancellation(make, padding):
+    queue, unrecorded = make(history=100), make()
+    names = ["moved", "postponed", "anew", "done anew", "alone", "quietly", "lost"]
+    info = {name: f"{name}-{padding}" for name in names}
+    fail_tasks(queue, "job", OSError(), info.values())
+    queue.retry_failed(over=timedelta(hours=8))
+    unrecorded.declare_handler("job")
+
+    @queue.handler("job", wait=timedelta(days=1))
+    def job(text):
+        if text != info["done anew"]:
+            raise Postpone(timedelta(days=9)) if text == info["postponed"] else OSError()
+
+    queue.move_task("job", FUTURE, info["moved"])
+    for name in ("postponed", "lost"):
+        queue.move_task("job", 0, info[name])
+    queue.remove_tasks(match="anew")
+    queue.remove_task("job", info["alone"])
+    unrecorded.remove_task("job", info["quietly"])
+    queue.add_tasks(("job", FUTURE, info[name]) for name in ("anew", "alone", "quietly"))
+    queue.add_task("job", 0, info["done anew"])
+    queue.run_tasks()
+    unrecorded.remove_task("job", info["lost"])
+    known = {"moved": "waiting", "postponed": "waiting"}
+    assert fates(queue) == dict.fromkeys(names, "unknown") | known
+
+
 def test_a_success_that_the_history_has_lost_is_not_guessed(make):
     queue = make(history=3)
     fail_tasks(queue, "job", OSError(), ["repeats"])
