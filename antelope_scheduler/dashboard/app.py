@@ -9,7 +9,7 @@ from werkzeug.exceptions import HTTPException
 from ..api.scheduler import Scheduler, default_scheduler
 from ..model.errors import InvalidType, InvalidValue, SchedulerError
 from ..model.logs import is_unreachable, log
-from . import display, failures, overview, schedules, search, task, times
+from . import bulk, display, failures, overview, query, schedules, search, task, times
 from .access import Authorize, ReadOnly, guard
 
 
@@ -32,7 +32,7 @@ def create_app(
         g.scheduler = scheduler or default_scheduler
 
     guard(app, authorize, read_only)
-    for part in (display, times, overview, search, task, failures, schedules):
+    for part in (display, times, query, overview, search, task, failures, bulk, schedules):
         app.register_blueprint(part.blueprint)
     app.register_error_handler(InvalidValue, _bad_input)
     app.register_error_handler(OverflowError, _bad_input)  # a time at either end of the calendar

@@ -6,11 +6,8 @@ from urllib.parse import urlencode
 from flask import g, redirect, request
 from werkzeug import Response
 
-from .. import Scheduler, acting_as
-from ..admin import Admin, BulkAction
-from ..admin.actions import recording
-from ..admin.filter import Filter
-from ..admin.places import Count
+from .. import Scheduler
+from ..admin import Admin
 
 
 def scheduler() -> Scheduler:
@@ -32,15 +29,3 @@ def link(screen: str, /, **arguments: Any) -> str:
 def report(outcome: str, screen: str, /, **arguments: Any) -> Response:
     """Go to a screen, which says what came of a change. Its template has the sentences."""
     return redirect(link(screen, **arguments, outcome=outcome), 303)
-
-
-def has_moved_on(count: Count) -> bool:
-    """Whether a bulk action would change other tasks than those that its question showed."""
-    return request.form.get("shown") != str(count) and "anyway" not in request.form
-
-
-def apply(action: BulkAction, wanted: Filter, over: float = 0) -> dict[str, Any]:
-    """Returns the arguments of its notice. The `result` is its id, if there is a history."""
-    with acting_as(g.user), recording() as ids:
-        count = admin().apply(action, wanted, over=over).total
-    return {"count": count, "result": next(iter(ids), None)}

@@ -5,7 +5,7 @@ import re
 from datetime import timedelta
 from typing import Any
 
-from flask import Blueprint, Response, request
+from flask import Blueprint, request
 from markupsafe import Markup
 
 from ..admin.progress import FATES
@@ -36,17 +36,12 @@ def _escape(found: re.Match[str]) -> str:
 
 
 @blueprint.app_template_global()
-def here() -> str:
-    """A link to this screen, without the notice of a change."""
-    if request.method != "GET" or request.routing_exception:
+def here(**more: Any) -> str:
+    """A link to this screen, without the notice of a change. `task-move` belongs to `task`."""
+    if request.blueprint in (None, "overview"):
         return link("")
     arguments = {name: value for name, value in request.args.items() if name not in _OF_A_NOTICE}
-    return link(request.path[1:], **arguments)
-
-
-def whole_text(text: str) -> Response:
-    """For what a screen had to cut."""
-    return Response(text.encode(errors="backslashreplace"), mimetype="text/plain")
+    return link(request.path[1:].partition("-")[0], **arguments | more)
 
 
 @blueprint.app_template_filter()

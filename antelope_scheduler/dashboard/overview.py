@@ -1,30 +1,20 @@
 """The overview screen, and pausing or resuming the queue or a handler."""
 
 import math
-from dataclasses import dataclass
 from datetime import timedelta
 
 from flask import Blueprint, g, render_template, request
 from werkzeug import Response
 
 from .. import acting_as
-from ..admin.overview import HORIZONS, NO_HANDLER, Overview
+from ..admin.overview import HORIZONS, NO_HANDLER
 from . import times
-from .common import admin, link, report, scheduler
+from .common import admin, report, scheduler
 
 blueprint = Blueprint("overview", __name__)
 
 _HANDLERS = 50
 _BEHIND_SECONDS = 60
-
-
-@dataclass(frozen=True)
-class Bar:
-    label: str
-    tasks: int
-    ticks: int
-    tasks_url: str
-    ticks_url: str
 
 
 @blueprint.get("/")
@@ -38,23 +28,21 @@ def show() -> str:
         overview=overview,
         stats=stats,
         is_behind=(overview.behind or 0) > _BEHIND_SECONDS,
-        bars=_bars(overview),
+        periods=_periods(),
+        longest_bar=max(overview.due_when[each] + overview.ticks_when[each] for each in HORIZONS),
         handlers=sorted({*busiest[:_HANDLERS], *stats.paused_handlers}),
         has_more_handlers=len(busiest) > _HANDLERS,
         no_handler=NO_HANDLER,
     )
 
 
-def _bars(overview: Overview) -> list[Bar]:
-    now, bars, after = times.now().replace(microsecond=0), [], None
+def _periods() -> dict[str, dict[str, str | None]]:
+    """For each bar of the chart, the arguments of the links to what it counts."""
+    now, periods, after = times.now().replace(microsecond=0), {}, None
     for label, seconds in HORIZONS.items():
         before = (now + timedelta(seconds=seconds + 1)).isoformat() if seconds < math.inf else None
-        tasks_url = link("search", state="waiting", after=after, before=before)
-        ticks_url = link("ticks", after=after, before=before)
-        counts = overview.due_when[label], overview.ticks_when[label]
-        bars.append(Bar(label, *counts, tasks_url, ticks_url))
-        after = before
-    return bars
+        periods[label], after = {"after": after, "before": before}, before
+    return periods
 
 
 @blueprint.post("/<any(pause, resume):action>")

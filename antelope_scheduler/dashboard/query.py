@@ -6,14 +6,16 @@ from hashlib import sha256
 from typing import Any
 from urllib.parse import quote
 
-from flask import request
+from flask import Blueprint, request
 
 from ..admin.filter import Filter, parse_where
 from ..model.clock import MILLISECOND
 from ..model.errors import InvalidValue
 from ..model.records import TaskRecord
 from . import times
-from .common import admin
+from .common import admin, link
+
+blueprint = Blueprint("query", __name__)
 
 _ARGUMENTS = ("q", "handler", "state", "error", "group", "after", "before", "zone", "failed_before")
 _OFFERS = 5
@@ -26,6 +28,7 @@ _OF_A_TASK = ("handler", "info", "start", "digest", "due")
 _MOST = 1500  # characters of a URL; some servers refuse one of 4,000
 
 
+@blueprint.app_template_global()
 def arguments() -> dict[str, str]:
     """Those of this URL that make the filter, for passing it on to another screen."""
     return {name: request.args[name] for name in _ARGUMENTS if request.args.get(name, "").strip()}
@@ -55,6 +58,7 @@ def _search_box(text: str) -> dict[str, Any]:
     return {"match": text[1:-1] if is_quoted else text or None}
 
 
+@blueprint.app_template_global()
 def other_searches(has_found_some: bool) -> list[tuple[str, str, dict[str, Any]]]:
     """What may have been meant by this URL, each with its label, its text and its arguments."""
     given: dict[str, Any] = arguments()
@@ -80,16 +84,17 @@ def _as_a_field(text: str) -> str | None:
     return next(filter(_FIELDS.fullmatch, spellings), None)
 
 
-def of_task(handler_name: str, task_info: str, record: TaskRecord | None = None) -> dict[str, str]:
-    """The arguments of its URL. If its text would not fit, it goes by its start and a digest."""
-    if _fits(handler_name + task_info[:_MOST]):
-        return {"handler": handler_name, "info": task_info}
-    found = {"start": start_of(task_info), "digest": _digest(handler_name, task_info)}
-    if _fits(handler_name):
-        found["handler"] = handler_name
-    if record and record.due_at and 1970 < record.due_at.year < 9999:
-        found["due"] = record.due_at.isoformat()
-    return found
+@blueprint.app_template_global()
+def link_to(task: Any) -> str | None:
+    """For a record with a task. If its text would not fit, it goes by its start and a digest."""
+    name, info = task.handler_name, task.task_info
+    if name is None or info is None:
+        return None
+    if _fits(name + info[:_MOST]):
+        return link("task", handler=name, info=info)
+    due = task.due_at.isoformat() if task.due_at and 1970 < task.due_at.year < 9999 else None
+    handler = name if _fits(name) else None
+    return link("task", handler=handler, start=start_of(info), digest=_digest(name, info), due=due)
 
 
 def start_of(text: str) -> str:

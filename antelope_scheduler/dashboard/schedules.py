@@ -4,9 +4,8 @@ from dataclasses import replace
 from datetime import datetime, timedelta
 from itertools import islice
 from typing import Any
-from zoneinfo import ZoneInfo
 
-from flask import Blueprint, abort, g, render_template, request
+from flask import Blueprint, g, render_template, request
 from werkzeug import Response
 
 from .. import ScheduleRecord, acting_as, stringify
@@ -15,7 +14,7 @@ from ..admin.ticks import UpcomingTick
 from ..model import wire
 from ..model.clock import iso
 from ..model.errors import InvalidValue
-from . import display, query, timeline, times
+from . import query, timeline, times
 from .common import admin, report, scheduler
 
 blueprint = Blueprint("schedules", __name__)
@@ -32,11 +31,9 @@ def show() -> str:
     return render_template(
         "schedules.html",
         wanted=wanted,
-        arguments=query.arguments(),
         page=page,
         is_full=len(page.items) >= _ROWS,
         changed=_record(request.args["about"]) if "about" in request.args else None,
-        other_searches=query.other_searches(bool(page.items) or "cursor" in request.args),
     )
 
 
@@ -52,13 +49,7 @@ def ticks() -> str:
     if start <= times.now() or not 0 < skip < 10**9:  # Ticks that have fired are not listed.
         skip = 0
     shown, following = _ticks_from(start, end, skip)
-    return render_template(
-        "ticks.html",
-        start=start,
-        end=end,
-        ticks=[(tick, ZoneInfo(tick.timezone)) for tick in shown],
-        following=following,
-    )
+    return render_template("ticks.html", start=start, end=end, ticks=shown, following=following)
 
 
 def _ticks_from(
@@ -108,14 +99,6 @@ def version(record: ScheduleRecord) -> str:
     return wire.digest(ascii(settled).encode()).decode()
 
 
-@blueprint.get("/schedule-payload")
-def payload() -> Response:
-    record = scheduler().get_schedule(request.args["name"])
-    if not (record and record.schedule) or callable(record.schedule.payload):
-        abort(404)
-    return display.whole_text(display.as_json(record.schedule.payload))
-
-
 @blueprint.post("/schedule-<any(pause, resume, trigger, remove):action>")
 def change(action: str) -> Response:
     name = request.args["name"]
@@ -129,16 +112,10 @@ def change(action: str) -> Response:
 
 
 def _change(action: str, name: str) -> str:
-    calls = {
-        "pause": scheduler().pause_schedule,
-        "resume": scheduler().resume_schedule,
-        "trigger": scheduler().trigger_schedule,
-        "remove": scheduler().remove_schedule,
-    }
     before = _record(name)
     if before and version(before) != request.args.get("shown"):
         return "changed"
-    if not (before and calls[action](name)):
+    if not (before and getattr(scheduler(), f"{action}_schedule")(name)):
         return "missing"
     after = _record(name)
     return "skipped" if action == "trigger" and after and after.skipped > before.skipped else action

@@ -2,14 +2,13 @@
 
 from datetime import datetime
 
-from flask import Blueprint, abort, g, render_template, request
+from flask import Blueprint, g, render_template, request
 from flask.typing import ResponseReturnValue
-from werkzeug import Response
 
 from ..admin.actions import acting_as
 from ..admin.filter import Filter
 from ..model.errors import InvalidValue
-from . import display, query, timeline, times
+from . import query, timeline, times
 from .common import admin, report
 
 blueprint = Blueprint("task", __name__)
@@ -17,35 +16,20 @@ blueprint = Blueprint("task", __name__)
 
 @blueprint.get("/task")
 def show(problem: str = "") -> str:
-    task, arguments = query.named_task(), query.task_arguments()
-    if task is None:
-        return render_template("task_gone.html", arguments=arguments)
-    name, info = task
-    records = admin().everywhere(name, info)
+    task = query.named_task()
+    name, info = task or (request.args.get("handler", "…"), None)
+    records = admin().everywhere(*task) if task else []
     return render_template(
         "task.html",
-        arguments=arguments,
+        address=query.task_arguments(),
         handler_name=name,
         info=info,
         records=records,
         is_about_to_change=any(map(timeline.is_about_to_change, records)),
-        timeline=timeline.gather(Filter(name, info=info), timeline.HISTORY),
+        timeline=task and timeline.gather(Filter(name, info=info), timeline.HISTORY),
         about=times.read("about"),
         problem=problem,
     )
-
-
-@blueprint.get("/task-<any(info, data, error):part>")
-def whole(part: str) -> Response:
-    task = query.named_task()
-    if task and part == "info":
-        return Response(task[1].encode(errors="surrogateescape"), mimetype="text/plain")
-    for record in admin().everywhere(*task) if task else ():
-        if part == "data":
-            return display.whole_text(display.as_json(record.data))
-        if record.error and record.state == request.args.get("state", record.state):
-            return display.whole_text(record.error)
-    abort(404)
 
 
 @blueprint.post("/task-<any(move, run, cancel):action>")

@@ -7,11 +7,11 @@ from there, and page.js merges what such links find into the list.
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 from flask import request
 
-from ..admin import search
 from ..admin.audit import Reach
 from ..admin.filter import Filter
 from ..admin.progress import Progress
@@ -21,8 +21,8 @@ from . import query, times
 from .common import admin, link
 
 HISTORY = ("attempts", "actions")
-EVERYWHERE = ("waiting", "running", "failed", *HISTORY, "schedules")
 
+_STATES = ("waiting", "running", "failed")
 _ROWS = 60  # from all the places together
 _SECONDS = 0.25
 _SOON = timedelta(minutes=1)
@@ -30,7 +30,7 @@ _CUT_FROM = 200  # A history keeps at least so many characters of an info, and t
 
 
 @dataclass(frozen=True)
-class TimelineRow:
+class Row:
     place: str
     at: datetime | None
     record: Any  # a TaskRecord, an ActionRecord or a ScheduleRecord, as the place has it
@@ -42,37 +42,32 @@ class TimelineRow:
         return ((self.at or to_datetime(LAST_MS)) - EPOCH).total_seconds()
 
 
-@dataclass(frozen=True)
-class Rest:
-    """A place that has more to look at, because its rows or else its time ran out."""
-
-    place: str
-    cursor: str
-    is_full: bool
-
-
 @dataclass
 class Timeline:
-    rows: list[TimelineRow] = field(default_factory=list)
-    rests: list[Rest] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+    # For each place that has more: its cursor, and whether its rows ran out before its time did.
+    rests: dict[str, tuple[str, bool]] = field(default_factory=dict)
     scanned: int = 0
     reach: Reach | None = None  # if it was to have rows from the history
     is_about_to_change: bool = False
 
 
-def gather(wanted: Filter, places: Sequence[str]) -> Timeline:
+def gather(wanted: Filter, places: Sequence[Any]) -> Timeline:
     """Look in each of these places, or go on in the one that the URL names."""
     cursor = None
     if request.args.get("in") in places:
         places, cursor = [request.args["in"]], request.args.get("cursor")
     timeline, limit = Timeline(), _ROWS // len(places)
+    look = partial(admin().page, cursor=cursor, limit=limit, seconds=_SECONDS / len(places))
     for place in places:
-        page = _look(place, wanted, cursor=cursor, limit=limit, seconds=_SECONDS / len(places))
+        if place in _STATES:
+            page = look(wanted.narrowed(state=place))
+        else:
+            page = look(wanted, place, newest_first=place in HISTORY)
         timeline.rows += [row(place, item) for item in page.items]
         timeline.scanned += page.scanned
         if page.cursor:
-            timeline.rests.append(Rest(place, page.cursor, len(page.items) >= limit))
-    timeline.rows.sort(key=lambda each: each.order)
+            timeline.rests[place] = page.cursor, len(page.items) >= limit
     if "attempts" in places:
         timeline.reach = admin().reach()
     if not timeline.rests:  # A refresh would start a long search anew.
@@ -85,13 +80,9 @@ def of_progress(progress: Progress, fate: str | None) -> Timeline:
     """The tasks of one action, or those of them that have come to this."""
     tasks = [task for task in progress.tasks if fate in (None, task.state)]
     first = max(0, request.args.get("cursor", 0, type=int))
-    rows = [
-        TimelineRow("changed", task.due_at, task, _url("attempts", task))
-        for task in tasks[first : first + _ROWS]
-    ]
-    rests = [Rest("changed", str(first + _ROWS), True)] if len(tasks) > first + _ROWS else []
-    rows.sort(key=lambda each: each.order)
-    return Timeline(rows, rests, is_about_to_change=not progress.is_over)
+    rows = [row("changed", task) for task in tasks[first : first + _ROWS]]
+    rests = {"changed": (str(first + _ROWS), True)} if len(tasks) > first + _ROWS else {}
+    return Timeline(rows, rests)
 
 
 def is_about_to_change(task: TaskRecord) -> bool:
@@ -99,40 +90,22 @@ def is_about_to_change(task: TaskRecord) -> bool:
 
 
 def places_for(wanted: Filter) -> Sequence[str]:
-    if wanted.state in ("waiting", "running", "failed"):
-        return [wanted.state]
     if wanted.state:
-        return ["attempts"]
-    return [place for place in EVERYWHERE if wanted.admits(place)] or ["waiting"]
+        return [wanted.state if wanted.state in _STATES else "attempts"]
+    everywhere = (*_STATES, *HISTORY, "schedules")
+    return [place for place in everywhere if wanted.admits(place)] or ["waiting"]
 
 
-def _look(place: str, wanted: Filter, **paging: Any) -> search.Results:
-    if place == "attempts":
-        return admin().page(wanted, "attempts", newest_first=True, **paging)
-    if place == "actions":
-        return admin().page(wanted, "actions", newest_first=True, **paging)
-    if place == "schedules":
-        return admin().page(wanted, "schedules", **paging)
-    return admin().page(wanted.narrowed(state=place), **paging)
-
-
-def row(place: str, item: Any) -> TimelineRow:
+def row(place: str, item: Any) -> Row:
     if place == "schedules":
         record, schedule = item
         words = schedule.times.in_words() if schedule else ""
-        return TimelineRow(
-            place, record.next_tick, record, link("schedule", name=record.name), words
-        )
+        return Row(place, record.next_tick, record, link("schedule", name=record.name), words)
     at = item.at if place == "actions" else item.failed_at or item.started_at or item.due_at
-    return TimelineRow(place, at, item, _url(place, item))
-
-
-def _url(place: str, record: Any) -> str | None:
-    name, info = record.handler_name, record.task_info
-    if name is None or info is None:
-        return None
-    if place not in HISTORY:
-        return link("task", **query.of_task(name, info, record))
-    if len(info) > _CUT_FROM and info.endswith("..."):  # Its start may be that of several tasks.
-        return link("search", handler=name, q=query.start_of(info))
-    return link("task", **query.of_task(name, info))
+    info = item.task_info or ""
+    if place not in _STATES and len(info) > _CUT_FROM and info.endswith("..."):
+        # The history has only its start, which may be that of several tasks.
+        return Row(
+            place, at, item, link("search", handler=item.handler_name, q=query.start_of(info))
+        )
+    return Row(place, at, item, query.link_to(item))

@@ -1,6 +1,6 @@
 """Showing and reading times in the viewer's zone, which a cookie names."""
 
-from datetime import UTC, datetime, timedelta, tzinfo
+from datetime import UTC, datetime, timedelta
 from functools import cache
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -63,15 +63,15 @@ def read(field: str) -> datetime | None:
     return moment
 
 
-def _in_zone(moment: datetime, zone: tzinfo | None = None) -> datetime:
+def _in_zone(moment: datetime, zone: str | None = None) -> datetime:
     try:
-        return moment.astimezone(zone or viewer_zone())
+        return moment.astimezone(ZoneInfo(zone) if zone else viewer_zone())
     except OverflowError:  # East of Greenwich, the last hours of the year 9999 have no date.
         return moment
 
 
 @blueprint.app_template_filter()
-def local(moment: datetime, zone: tzinfo | None = None) -> str:
+def local(moment: datetime, zone: str | None = None) -> str:
     there = _in_zone(moment, zone)
     return f"{there:%a} {there.day} {there:%b %Y, %H:%M:%S}"
 

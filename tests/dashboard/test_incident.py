@@ -151,7 +151,6 @@ def test_without_a_history_the_page_says_what_one_would_give(make):
     client = open_app(queue).test_client()
     done = visit(client, "/retry").press("Retry 1 task", over="1h")
     assert "you could follow a retry to its end" in done.text
-    assert done.follow("See what waits").all("a", "mail")
     assert "you would also see past attempts" in visit(client, "/task?handler=mail&info=a").text
 
 

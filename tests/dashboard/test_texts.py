@@ -85,9 +85,8 @@ def test_a_16_mib_info_is_cut_has_a_short_url_and_can_be_cancelled(queue, client
     task = see(found.url(url))
     assert len(url) < 500
     assert len(found.response.data) < 50_000 and len(task.response.data) < 50_000
-    rest = client.get(task.url(task.all("a", "Show all 16,777,216")[0]["href"]))
-    assert rest.mimetype == "text/plain"
-    assert (len(rest.data), rest.data[-2:]) == (16 * 2**20, b"x2")
+    whole = client.get(task.url(task.all("a", "Show all 16,777,216")[0]["href"]))
+    assert f"<pre>{start}2</pre>" in whole.text and "data-refresh" not in whole.text
     assert "Cancelled th" in task.press("Cancel this task").text
     assert [info[-1] for info in infos(queue)] == ["1"]
 
@@ -125,3 +124,11 @@ def test_long_data_and_payloads_are_cut_with_a_link_to_the_rest(queue, see):
     for screen in (see("/task?handler=renew&info=a"), see("/schedule?name=s")):
         assert "xend" not in screen.text
         assert "xend" in screen.follow("Show all").text
+
+
+def test_a_long_traceback_is_shown_whole_even_from_a_refused_move(queue, see):
+    fail_tasks(queue, "renew", OSError("x" * 12_000), ["a"])
+    queue.add_task("renew", FUTURE, "a")
+    refused = see("/task?handler=renew&info=a").press("Move it", to="2001-01-01")
+    assert "most recent call" not in refused.text
+    assert "most recent call" in refused.follow("Show all").text

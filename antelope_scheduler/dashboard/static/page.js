@@ -85,6 +85,7 @@ function show(page) {
   const place = main.contains(document.activeElement) && placeOf(document.activeElement);
   fresh.querySelector(".filters")?.toggleAttribute("open", main.querySelector(".filters")?.open);
   main.toggleAttribute("data-refresh", "refresh" in fresh.dataset);
+  document.title = page.title;
   main.replaceChildren(...fresh.childNodes);
   document.querySelector("#as-of").replaceWith(page.querySelector("#as-of"));
   if (place) focusAt(place);
@@ -102,11 +103,10 @@ async function refresh() {
   const impatience = setTimeout(sayOld, REFRESH_MS, "No answer yet");
   try {
     const page = await load(address);
-    if ("retry" in main.dataset) return location.reload();
     if (isInUse()) sayOld("Not refreshed while you are using it", "warn");
     else show(page);
   } catch (error) {
-    if ("refresh" in main.dataset) sayOld(`${causeOf(error)}. Trying again`);
+    sayOld(`${causeOf(error)}. Trying again`);
   } finally {
     clearTimeout(impatience);
   }
@@ -115,7 +115,7 @@ async function refresh() {
 }
 
 function refreshAfter(wait) {
-  if ("refresh" in main.dataset || "retry" in main.dataset) setTimeout(refresh, wait);
+  if ("refresh" in main.dataset) setTimeout(refresh, wait);
   else setTimeout(sayOld, OLD_MS, "This screen does not refresh by itself", "warn");
 }
 
