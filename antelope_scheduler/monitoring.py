@@ -8,6 +8,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import Future
+from contextlib import ExitStack
 from functools import cache, partial
 from http.server import ThreadingHTTPServer
 from itertools import accumulate
@@ -78,7 +79,7 @@ class Monitor:
         self._tallying = threading.Lock()
         self._reading: Future[list[Sample]] | None = None
         self._multiprocess = "PROMETHEUS_MULTIPROC_DIR" in map(str.upper, os.environ)
-        self._servers: list[tuple[ThreadingHTTPServer, threading.Thread]] = []
+        self._servers = ExitStack()
         with _LOCK:
             others = _sharing(self.registry)
             if any(other._name == self._name for other in others):
@@ -124,12 +125,13 @@ class Monitor:
             address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
             request_queue_size = 128  # a connection that finds it full waits a second
 
-        server = Server((host, port), Handler)
+        server = self._servers.enter_context(Server((host, port), Handler))
         thread = threading.Thread(
             target=server.serve_forever, args=(0.2,), name="antelope-monitor", daemon=True
         )
         thread.start()
-        self._servers.append((server, thread))
+        self._servers.callback(thread.join)
+        self._servers.callback(server.shutdown)
         return server.server_port
 
     def close(self) -> None:
@@ -139,11 +141,7 @@ class Monitor:
                 _OPEN.remove(self)
                 if not _sharing(self.registry):
                     self.registry.unregister(self._collector)
-        while self._servers:
-            server, thread = self._servers.pop()
-            server.shutdown()
-            server.server_close()
-            thread.join()
+        self._servers.close()
 
     def __enter__(self) -> Self:
         return self

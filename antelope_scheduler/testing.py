@@ -72,20 +72,20 @@ def advance(
 
     Returns the number of attempts.
     """
-    journey = _Journey(scheduler or _scheduler_on_fakeredis(), duration)
-    while not journey.is_over:
-        journey.go_on(journey.scheduler.run_tasks(raise_errors=raise_errors))
-    return journey.attempts
+    scheduler, runs = scheduler or _scheduler_on_fakeredis(), list[int]()
+    for _ in _stops(scheduler, duration, runs):
+        runs.append(scheduler.run_tasks(raise_errors=raise_errors))
+    return sum(runs)
 
 
 async def advance_async(
     duration: Duration, scheduler: Scheduler | None = None, *, raise_errors: bool = False
 ) -> int:
     """`advance`, with `async def` handlers on the caller's loop."""
-    journey = _Journey(scheduler or _scheduler_on_fakeredis(), duration)
-    while not journey.is_over:
-        journey.go_on(await journey.scheduler.aio.run_tasks(raise_errors=raise_errors))
-    return journey.attempts
+    scheduler, runs = scheduler or _scheduler_on_fakeredis(), list[int]()
+    for _ in _stops(scheduler, duration, runs):
+        runs.append(await scheduler.aio.run_tasks(raise_errors=raise_errors))
+    return sum(runs)
 
 
 def _scheduler_on_fakeredis() -> Scheduler:
@@ -100,53 +100,36 @@ def _scheduler_on_fakeredis() -> Scheduler:
     return scheduler
 
 
-class _Journey:
-    """The way of a frozen clock through a duration. It stops wherever there is something to run."""
+def _stops(scheduler: Scheduler, duration: Duration, runs: list[int]) -> Iterator[None]:
+    """Take the frozen clock through a duration, and stop wherever there is something to run.
 
-    def __init__(self, scheduler: Scheduler, duration: Duration) -> None:
-        self._end = clock.ms_from_now(clock.seconds("duration", duration))
-        if not freezegun.api.freeze_factories:
-            raise SchedulerError("the clock is not frozen; call advance() inside freeze_time()")
-        if scheduler._supervisor.is_listening():
-            raise SchedulerError("a listener would race with advance(); call shutdown() first")
-        self._frozen = freezegun.api.freeze_factories[-1]
-        self._runs_here = 0
-        self.scheduler = scheduler
-        self.attempts = 0
-        self.is_over = False
-
-    def go_on(self, attempts: int) -> None:
-        """Call this after each run, with the attempts that it made."""
-        self.attempts += attempts
-        views, now = self.scheduler._store.views, clock.now_ms()
-        due, _ = views.due_now(now)
-        if due and attempts:  # The run may have made these due.
-            self._run_again()
-        elif now >= self._end:
-            self.is_over = True
+    At each stop, the caller runs the tasks, and adds the number of their attempts to `runs`.
+    """
+    end = clock.ms_from_now(clock.seconds("duration", duration))
+    if not freezegun.api.freeze_factories:
+        raise SchedulerError("the clock is not frozen; call advance() inside freeze_time()")
+    if scheduler._supervisor.is_listening():
+        raise SchedulerError("a listener would race with advance(); call shutdown() first")
+    while True:
+        for _ in range(1 + _MOST_RUNS_AT_ONE_INSTANT):
+            yield
+            views, now = scheduler._store.views, clock.now_ms()
+            due, _ = views.due_now(now)
+            if not (due and runs[-1]):  # Otherwise the run may have made these due.
+                break
         else:
-            next_room = views.next_room_in_a_rate(now) if due else math.inf
-            self._move_to(self._first_tick(now, min(views.next_due(now), next_room, self._end)))
-
-    def _run_again(self) -> None:
-        self._runs_here += 1
-        if self._runs_here > _MOST_RUNS_AT_ONE_INSTANT:
             raise SchedulerError(
                 f"tasks kept falling due at once for {_MOST_RUNS_AT_ONE_INSTANT} runs, so the "
                 "clock cannot move on; give the task that books itself a delay"
             )
-
-    def _first_tick(self, now: float, latest: float) -> float:
+        if now >= end:
+            return
+        stop = min(views.next_due(now), views.next_room_in_a_rate(now) if due else math.inf, end)
         next_second = (now // 1000 + 1) * 1000  # Ticks fall on whole seconds.
-        if next_second >= latest:
-            return latest
-        tick = next(self.scheduler.list_ticks(next_second, latest), None)
-        return clock.to_ms("the tick", tick.scheduled_at) if tick else latest
-
-    def _move_to(self, moment: float) -> None:
-        self._runs_here = 0
-        microseconds = round((moment - clock.now_ms()) * 1000)
-        self._frozen.tick(timedelta(microseconds=max(1, microseconds)))
+        if next_second < stop and (tick := next(scheduler.list_ticks(next_second, stop), None)):
+            stop = clock.to_ms("the tick", tick.scheduled_at)
+        microseconds = max(1, round((stop - clock.now_ms()) * 1000))
+        freezegun.api.freeze_factories[-1].tick(timedelta(microseconds=microseconds))
 
 
 @dataclass(frozen=True)

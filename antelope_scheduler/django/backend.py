@@ -20,7 +20,7 @@ from ..model.limits import Limit
 from . import stored
 from .framework import BaseTaskBackend, base, signals, task_backends
 from .options import known_keys
-from .running import Runner, changed, send_from_loop
+from .running import Runner, send_from_loop
 
 _HANDLER_OPTIONS = ["retries", "wait", "timeout", "limit"]
 
@@ -60,23 +60,8 @@ class TaskBackend(BaseTaskBackend):
         super().validate_task(task)
         runner = self.declare(task)
         now = timezone.now()
-        result = base.TaskResult(
-            task=task,
-            id=stored.new_id(),
-            status=base.TaskResultStatus.READY,
-            enqueued_at=now,
-            started_at=None,
-            last_attempted_at=None,
-            finished_at=None,
-            args=args,
-            kwargs=kwargs,
-            backend=self.alias,
-            errors=[],
-            worker_ids=[],
-        )
-        call = stored.TaskCall(
-            result.id, now, task.run_after, task.queue_name, result.args, result.kwargs
-        )
+        result = stored.result_of(task, stored.new_id(), now, args, kwargs)
+        stored.fill_in(result, backend=self.alias)
         due = task.run_after or now
         if timezone.is_naive(due) and project.TIME_ZONE:  # USE_TZ is off.
             due = timezone.make_aware(due, timezone.get_default_timezone())
@@ -85,7 +70,7 @@ class TaskBackend(BaseTaskBackend):
         # Workers cannot know of a queue that QUEUES does not list, so it shares the default one.
         queue_name = task.queue_name if self.queues else stored.DEFAULT
         name = stored.handler_name(self.alias, task.module_path, queue_name)
-        return result, (name, due, stored.write(call, runner.positional_names))
+        return result, (name, due, stored.write(result, runner.positional_names))
 
     def declare(self, task: Any) -> Runner:
         """Give the task a handler for each queue, unless it has them. Returns their runner."""
@@ -97,7 +82,7 @@ class TaskBackend(BaseTaskBackend):
             return runner
         options = self._options_for(path)
         _check_limit(task, options.get("limit"), self.alias)
-        own = changed(task, backend=self.alias, run_after=None)
+        own = stored.changed(task, backend=self.alias, run_after=None)
         runner = Runner(own, type(self), settings)
         for queue_name in sorted(queue_names):
             name = stored.handler_name(self.alias, path, queue_name)

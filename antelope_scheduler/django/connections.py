@@ -15,21 +15,17 @@ from ..worker.task import Task, current_task
 
 
 @contextmanager
-def fresh_connections(task: Task) -> Iterator[None]:
-    """The middleware. A plain function gets both kinds of care, as it may return a coroutine."""
-    this_thread = nullcontext() if task._handler.is_async else _on_this_thread()
+def fresh_connections(task: Task | None = None) -> Iterator[None]:
+    """Around an attempt or, with no task, around a call of `to_thread` or of `on_failure`.
+
+    A plain function gets both kinds of care, as it may return a coroutine.
+    """
+    this_thread = nullcontext() if task and task._handler.is_async else _on_this_thread()
     with this_thread, _on_a_thread_of_its_own():
         yield
 
 
-@contextmanager
-def _around_a_job() -> Iterator[None]:
-    """The same for a call of `to_thread` or of `on_failure`, which middleware does not reach."""
-    with _on_this_thread(), _on_a_thread_of_its_own():
-        yield
-
-
-JOB_SCOPES.append(_around_a_job)
+JOB_SCOPES.append(fresh_connections)
 
 
 @contextmanager
@@ -38,7 +34,7 @@ def _on_this_thread() -> Iterator[None]:
     # Django's `close_old_connections` would end it.
     callers = []
     for connection in connections.all(initialized_only=True):
-        if _is_in_a_transaction(connection):
+        if is_in_a_transaction(connection):
             callers.append(connection)
         else:
             _refresh(connection)
@@ -50,7 +46,7 @@ def _on_this_thread() -> Iterator[None]:
                 _refresh(connection)
 
 
-def _is_in_a_transaction(connection: Any) -> bool:
+def is_in_a_transaction(connection: Any) -> bool:
     if connection.connection is None:
         return False
     is_manual = connection.autocommit != connection.settings_dict["AUTOCOMMIT"]

@@ -1,7 +1,6 @@
 """Running a Django task as a handler, with its context and its signals."""
 
 import asyncio
-import dataclasses
 import inspect
 import os
 import socket
@@ -20,6 +19,7 @@ from ..worker.running.judge import is_from_a_signal
 from ..worker.task import Task, current_task
 from . import stored
 from .framework import base, signals
+from .stored import fill_in
 
 Status = base.TaskResultStatus
 _HOST = socket.gethostname()
@@ -70,28 +70,11 @@ class Runner:
         await send_from_loop(signals.task_finished, self._sender, result, robust=True)
 
     def _begin(self, info: str) -> Any:
-        try:
-            call = stored.read(info)
-        except ValueError as error:
-            raise Abort(str(error)) from error.__cause__
-        attempt = current_task()
+        result, attempt, now = stored.read(info, self.task), current_task(), timezone.now()
         assert attempt is not None
-        now = timezone.now()
-        return base.TaskResult(
-            task=changed(self.task, queue_name=call.queue_name, run_after=call.run_after),
-            id=call.id,
-            status=Status.RUNNING,
-            enqueued_at=call.enqueued_at,
-            started_at=now,
-            last_attempted_at=now,
-            finished_at=None,
-            args=call.args,
-            kwargs=call.kwargs,
-            backend=self.task.backend,
-            errors=[],
-            # Django counts attempts by this list. We do not know who made the earlier ones.
-            worker_ids=[""] * (attempt.attempt - 1) + [f"{_HOST}:{os.getpid()}"],
-        )
+        # Django counts attempts by this list. We do not know who made the earlier ones.
+        result.worker_ids.extend([""] * (attempt.attempt - 1) + [f"{_HOST}:{os.getpid()}"])
+        return fill_in(result, status=Status.RUNNING, started_at=now, last_attempted_at=now)
 
 
 async def send_from_loop(signal: Any, sender: type, result: Any, *, robust: bool = False) -> None:
@@ -107,16 +90,6 @@ async def send_from_loop(signal: Any, sender: type, result: Any, *, robust: bool
         await signal.asend(sender, task_result=result)
 
 
-def changed(task: Any, **fields: Any) -> Any:
-    """Like `using`, but without checking the task again, which could refuse one that waits."""
-    if all(getattr(task, name) == value for name, value in fields.items()):
-        return task
-    kept = {field.name: getattr(task, field.name) for field in dataclasses.fields(task)}
-    copy = object.__new__(type(task))
-    _set(copy, **(kept | fields))
-    return copy
-
-
 async def _finish(coroutine: Awaitable[object]) -> object:
     return await coroutine
 
@@ -127,8 +100,9 @@ def _arguments(result: Any) -> list[Any]:
 
 
 def _succeeded(result: Any, value: object) -> Any:
-    _set(result, status=Status.SUCCESSFUL, finished_at=timezone.now(), _return_value=value)
-    return result
+    return fill_in(
+        result, status=Status.SUCCESSFUL, finished_at=timezone.now(), _return_value=value
+    )
 
 
 def _failed(result: Any, error: BaseException) -> Any:
@@ -136,20 +110,13 @@ def _failed(result: Any, error: BaseException) -> Any:
     attempt = current_task()
     assert attempt is not None
     if isinstance(error, Postpone) or _is_interruption(error, attempt):
-        _set(result, status=Status.READY)
-        return result
-    kind = type(error)
-    result.errors.append(
-        base.TaskError(
-            exception_class_path=f"{kind.__module__}.{kind.__qualname__}",
-            traceback="".join(traceback.format_exception(error)),
-        )
-    )
+        return fill_in(result, status=Status.READY)
+    path = f"{type(error).__module__}.{type(error).__qualname__}"
+    text = "".join(traceback.format_exception(error))
+    result.errors.append(base.TaskError(exception_class_path=path, traceback=text))
     if attempt.is_last_attempt or isinstance(error, Abort):
-        _set(result, status=Status.FAILED, finished_at=timezone.now())
-    else:
-        _set(result, status=Status.READY)
-    return result
+        return fill_in(result, status=Status.FAILED, finished_at=timezone.now())
+    return fill_in(result, status=Status.READY)
 
 
 def _is_interruption(error: BaseException, attempt: Task) -> bool:
@@ -158,9 +125,3 @@ def _is_interruption(error: BaseException, attempt: Task) -> bool:
         has_timed_out = monotonic() >= attempt._deadline
         return attempt.cancelled and not has_timed_out
     return is_from_a_signal(error)
-
-
-def _set(frozen: object, **fields: object) -> None:
-    """Django's tasks and results are frozen for users, and back ends fill them in this way."""
-    for name, value in fields.items():
-        object.__setattr__(frozen, name, value)

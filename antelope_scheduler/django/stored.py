@@ -6,14 +6,16 @@ task by them, in the history too. Our own fields begin with "@", which no parame
     shop.tasks.send_receipt:{"@id":"...","order_id":7,"@args":["order_id"],"@enqueued":"..."}
 """
 
+import dataclasses
 import json
 import secrets
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any
 
-from ..model.errors import InvalidValue
+from ..model.errors import Abort, InvalidValue
 from ..model.handlers import signature_of
+from .framework import base
 
 DEFAULT = "default"  # Django's name for the usual queue, and for the usual back end
 
@@ -21,20 +23,27 @@ _DIGITS_TO_LETTERS = str.maketrans("0123456789", "ghijklmnop")
 _to_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 
 
-class TaskCall(NamedTuple):
-    """What one `enqueue` asked for."""
-
-    id: str
-    enqueued_at: datetime
-    run_after: datetime | None
-    queue_name: str
-    args: list[Any]
-    kwargs: dict[str, Any]
-
-
 def new_id() -> str:
     """128 random bits, in letters, so that a search for a customer's number matches no id."""
     return secrets.token_hex(16).translate(_DIGITS_TO_LETTERS)
+
+
+def result_of(task: Any, task_id: str, enqueued_at: datetime, args: Any, kwargs: Any) -> Any:
+    """Django's record of one `enqueue`, as it is before the task has started."""
+    return base.TaskResult(
+        task=task,
+        id=task_id,
+        status=base.TaskResultStatus.READY,
+        enqueued_at=enqueued_at,
+        started_at=None,
+        last_attempted_at=None,
+        finished_at=None,
+        args=args,
+        kwargs=kwargs,
+        backend=task.backend,
+        errors=[],
+        worker_ids=[],
+    )
 
 
 def handler_name(alias: str, path: str, queue_name: str) -> str:
@@ -57,27 +66,27 @@ def positional_names(function: Callable[..., Any], takes_context: bool) -> list[
     return names[1:] if takes_context else names
 
 
-def write(call: TaskCall, names: Sequence[str]) -> str:
-    for name in call.kwargs:
+def write(result: Any, names: Sequence[str]) -> str:
+    for name in result.kwargs:
         if name.startswith("@"):
             raise InvalidValue(f"keyword argument {name!r} begins with our mark '@'; rename it")
     positional = {}
-    for index, value in enumerate(call.args):
-        has_name = index < len(names) and names[index] not in call.kwargs
+    for index, value in enumerate(result.args):
+        has_name = index < len(names) and names[index] not in result.kwargs
         positional[names[index] if has_name else f"@{index}"] = value
-    fields: dict[str, Any] = {"@id": call.id, **positional, **call.kwargs}
+    fields: dict[str, Any] = {"@id": result.id, **positional, **result.kwargs}
     if positional:
         fields["@args"] = list(positional)
-    if call.queue_name != DEFAULT:
-        fields["@queue"] = call.queue_name
-    if call.run_after:
-        fields["@run_after"] = call.run_after.isoformat(timespec="milliseconds")
-    fields["@enqueued"] = call.enqueued_at.isoformat(timespec="milliseconds")
+    if result.task.queue_name != DEFAULT:
+        fields["@queue"] = result.task.queue_name
+    if result.task.run_after:
+        fields["@run_after"] = result.task.run_after.isoformat(timespec="milliseconds")
+    fields["@enqueued"] = result.enqueued_at.isoformat(timespec="milliseconds")
     return _to_json(fields)
 
 
-def read(info: str) -> TaskCall:
-    """Raises ValueError if `write` did not make the info."""
+def read(info: str, task: Any) -> Any:
+    """The result that `write` was given, for this declared task."""
     try:
         fields = json.loads(info)
         task_id, enqueued_at = fields.pop("@id"), datetime.fromisoformat(fields.pop("@enqueued"))
@@ -86,8 +95,24 @@ def read(info: str) -> TaskCall:
         queue_name = fields.pop("@queue", DEFAULT)
         args = [fields.pop(name) for name in fields.pop("@args", ())]
     except (ValueError, TypeError, KeyError, AttributeError) as error:
-        raise ValueError(
+        raise Abort(
             "this handler is a Django task, but its info was not written by enqueue(); "
             "add such tasks with enqueue(), and give a schedule a plain handler"
         ) from error
-    return TaskCall(task_id, enqueued_at, run_after, queue_name, args, fields)
+    task = changed(task, queue_name=queue_name, run_after=run_after)
+    return result_of(task, task_id, enqueued_at, args, fields)
+
+
+def changed(task: Any, **fields: Any) -> Any:
+    """Like `using`, but without checking the task again, which could refuse one that waits."""
+    if all(getattr(task, name) == value for name, value in fields.items()):
+        return task
+    kept = {field.name: getattr(task, field.name) for field in dataclasses.fields(task)}
+    return fill_in(object.__new__(type(task)), **(kept | fields))
+
+
+def fill_in(frozen: Any, **fields: object) -> Any:
+    """Django's tasks and results are frozen for users, and back ends fill them in this way."""
+    for name, value in fields.items():
+        object.__setattr__(frozen, name, value)
+    return frozen

@@ -3,7 +3,6 @@
 import io
 import sys
 from contextlib import suppress
-from functools import cache
 from typing import Any
 
 from django.conf import global_settings, settings
@@ -18,12 +17,12 @@ from django.views.decorators.csrf import csrf_exempt
 
 from ..dashboard import create_app
 
-# Without the extra, the import above must be the one that fails, as it says what to install.
-# isort: split
-from werkzeug.test import run_wsgi_app
-
 _USER = "antelope_scheduler.user"
 _MAY_CHANGE = "antelope_scheduler.may_change"
+_APP = create_app(
+    authorize=lambda request: request.environ[_USER],
+    read_only=lambda request: not request.environ[_MAY_CHANGE],
+)
 
 
 def _page(request: Any, rest: str = "") -> Any:
@@ -34,7 +33,11 @@ def _page(request: Any, rest: str = "") -> Any:
     if not (may_change or user.has_perm("antelope_scheduler.view_queue")):
         raise PermissionDenied("The page needs the permission antelope_scheduler.view_queue.")
     environ = _environ(request, rest) | {_USER: str(user.get_username()), _MAY_CHANGE: may_change}
-    return _respond(environ)
+    answer = _APP.response_class.from_app(_APP, environ, buffered=True)
+    response = HttpResponse(answer.data, status=answer.status_code, headers=dict(answer.headers))
+    response.cookies.load(response.headers.get("Set-Cookie", ""))  # The page sets one at most.
+    del response["Set-Cookie"]
+    return response
 
 
 # The page's forms have no token of Django's. It refuses a change from another origin by itself.
@@ -58,14 +61,6 @@ def _login_url(request: Any) -> Any:
     return url
 
 
-@cache
-def _application() -> Any:
-    return create_app(
-        authorize=lambda request: request.environ[_USER],
-        read_only=lambda request: not request.environ[_MAY_CHANGE],
-    )
-
-
 def _environ(request: Any, rest: str) -> dict[str, Any]:
     """The request as Django understands it, so that its settings for proxies hold for the page."""
     prefix = request.path.removesuffix(rest).rstrip("/")
@@ -84,14 +79,3 @@ def _environ(request: Any, rest: str) -> dict[str, Any]:
 
 def _as_wsgi_text(text: str) -> str:
     return text.encode().decode("latin-1")
-
-
-def _respond(environ: dict[str, Any]) -> Any:
-    body, status, headers = run_wsgi_app(_application(), environ, buffered=True)
-    response = HttpResponse(body, status=int(status.split()[0]))
-    for name, value in headers:
-        if name.lower() == "set-cookie":
-            response.cookies.load(value)
-        else:
-            response[name] = value
-    return response
