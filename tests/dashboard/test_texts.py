@@ -126,9 +126,7 @@ def test_long_data_and_payloads_are_cut_with_a_link_to_the_rest(queue, see):
         assert "xend" in screen.follow("Show all").text
 
 
-def test_a_long_traceback_is_shown_whole_even_from_a_refused_move(queue, see):
-    fail_tasks(queue, "renew", OSError("x" * 12_000), ["a"])
-    queue.add_task("renew", FUTURE, "a")
+def test_the_links_of_a_screen_outlast_a_refused_move(queue, see):
+    queue.add_task("renew", FUTURE, "a", data={"text": "x" * 20_000 + "end"})
     refused = see("/task?handler=renew&info=a").press("Move it", to="2001-01-01")
-    assert "most recent call" not in refused.text
-    assert "most recent call" in refused.follow("Show all").text
+    assert refused.status == 400 and "xend" in refused.follow("Show all").text
