@@ -3,10 +3,10 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 
-from ..model import wire
+from ..model import error_text, wire
 from ..model.clock import score_datetime, to_datetime
 from ..model.records import TaskRecord
 from ..model.wire import Entry
@@ -15,6 +15,7 @@ from ..store.admin.actions import Action, Listed, decode
 from ..store.history import KEPT_BYTES, Attempt
 from ..store.paging import Page
 from .filter import Filter
+from .found import Found
 from .places import Place
 
 _EXAMPLES = 20
@@ -67,75 +68,74 @@ def reach(store: Store) -> Reach:
 
 
 class _History(Place):
-    def _read(self, key: bytes, after: Entry | None) -> Iterator[Page]:
-        reader = self.store.reader
+    def read(self, after: Entry | None) -> Iterator[Page]:
+        reader, keys = self.store.reader, self.store.keys
+        key = keys.history if self.name == "attempts" else keys.actions
         return reader.pages_backwards(key, after) if self.newest_first else reader.pages(key, after)
 
-    def _sieve(self, entries: Sequence[bytes]) -> list[bytes]:
+    def _sift(self, entries: Sequence[bytes]) -> list[bytes]:
         """Each entry has its task after a newline. A match may be in a part that was cut off."""
         wanted = self.wanted
         if wanted.name is not None or wanted.info is not None:
             name = b"" if wanted.name is None else b"\n" + wanted.name
             start = (name + b":" + (wanted.info or b""))[: KEPT_BYTES // 2]
-            entries = [entry for entry in entries if start in entry]
+            entries = [entry for entry in entries if start in entry or entry[-1:] == b":"]
         return wanted.sift(entries) if wanted.info is None else [*entries]
+
+    def _selects(self, each: Attempt | Action | Listed) -> bool:
+        """A task that was cut is known by its digest, or else by what is left of it."""
+        found = Found(self.name, 0, each.task)
+        if isinstance(each, Attempt):
+            found.state, found.error = each.outcome, error_text.parse(each.error)
+        if each.digest:
+            found.member = each.task.partition(b":")[0] + b":" + (self.wanted.info or b"")
+            if wire.digest(found.member).decode() != each.digest:
+                start, found.data = history.parts(each.task)
+                found.member = start + b"\xff"  # No text has that byte, so no info is equal.
+        return self.wanted.selects(found)
 
 
 class PastAttempts(_History):
-    def read(self, after: Entry | None) -> Iterator[Page]:
-        return self._read(self.store.keys.history, after)
+    name = "attempts"
 
     def choose(self, entries: list[Entry]) -> list[Entry]:
         if not self.wanted.given:
             return entries
-        likely = set(self._sieve([entry for _, entry in entries]))
-        return [e for e in entries if e[1] in likely and self._fits(history.decode(e[1]))]
-
-    def _fits(self, attempt: Attempt) -> bool:
-        wanted = self.wanted
-        return (
-            wanted.state in (None, attempt.outcome)
-            and selects(wanted, attempt.task, attempt.digest)
-            and wanted.fits_error(attempt.error or None)
-        )
+        likely = set(self._sift([entry for _, entry in entries]))
+        return [e for e in entries if e[1] in likely and self._selects(history.decode(e[1]))]
 
     def describe(self, entries: list[Entry]) -> list[TaskRecord]:
         return [_attempt_record(history.decode(entry)) for _, entry in entries]
 
 
 class PastActions(_History):
-    def read(self, after: Entry | None) -> Iterator[Page]:
+    name = "actions"
+
+    def __init__(self, store: Store, wanted: Filter, newest_first: bool = False) -> None:
+        super().__init__(store, wanted, newest_first)
         # For the page that was chosen last, and by an action's id, the tasks that fit the filter.
         self._matched: Counter[str] = Counter()
         self._examples: defaultdict[str, list[ChangedTask]] = defaultdict(list)
-        return self._read(self.store.keys.actions, after)
 
     def choose(self, entries: list[Entry]) -> list[Entry]:
-        wanted = self.wanted
-        if wanted.state or wanted.reads_error:
-            return []
-        if not wanted.reads_member:
+        if not self.wanted.given:
             return entries
         actions = [decode(*entry) for entry in entries]
-        self._search_lists([action.list_score for action in actions if action.list_score])
-        oldest = self.store.actions.score_at(self.store.keys.changed, 0) or math.inf
-        return [e for e, action in zip(entries, actions, strict=True) if self._fits(action, oldest)]
-
-    def _search_lists(self, scores: list[int]) -> None:
         self._matched.clear()
         self._examples.clear()
-        for each in (
-            self.store.actions.listed(min(scores), max(scores), self._sieve) if scores else ()
-        ):
-            if selects(self.wanted, each.task, each.digest):
+        if scores := [action.list_score for action in actions if action.list_score]:
+            listed = self.store.actions.listed(min(scores), max(scores), self._sift)
+            for each in filter(self._selects, listed):
                 self._matched[each.action_id] += 1
                 if self._matched[each.action_id] <= _EXAMPLES:
                     self._examples[each.action_id].append(_changed_task(each))
+        oldest = self.store.actions.score_at(self.store.keys.changed, 0) or math.inf
+        return [e for e, action in zip(entries, actions, strict=True) if self._fits(action, oldest)]
 
     def _fits(self, action: Action, oldest_list: float) -> bool:
         wanted = self.wanted
         if action.task:
-            return selects(wanted, action.task, action.digest)
+            return self._selects(action)
         if (action.list_score or 0) < oldest_list:
             return says(action, wanted)
         # A list has no data. But each of its tasks has met the action's own conditions.
@@ -143,21 +143,9 @@ class PastActions(_History):
         return action.id in self._matched or is_implied
 
     def describe(self, entries: list[Entry]) -> Iterator[ActionRecord]:
-        for record in (_action_record(decode(*entry)) for entry in entries):
-            tasks = tuple(self._examples.get(record.id, ()))
-            yield (
-                replace(record, matched=self._matched[record.id], tasks=tasks) if tasks else record
-            )
-
-
-def selects(wanted: Filter, kept: bytes, digest: str) -> bool:
-    """For a task as `history.cut` has left it."""
-    if not digest:
-        return wanted(kept)
-    if wanted.info is None:
-        return wanted(*history.parts(kept))
-    whole = kept.partition(b":")[0] + b":" + wanted.info
-    return wire.digest(whole).decode() == digest and wanted(whole)
+        for action in (decode(*entry) for entry in entries):
+            examples = self._examples.get(action.id, ())
+            yield _action_record(action, self._matched[action.id], examples)
 
 
 def says(action: Action, wanted: Filter, *, of_every_task: bool = False) -> bool:
@@ -202,9 +190,8 @@ def changed(store: Store, action_id: str) -> Iterator[ChangedTask]:
 
 def _texts(kept: bytes, digest: str) -> tuple[str, str]:
     name, _, info = (history.parts(kept)[0] if digest else kept).partition(b":")
-    return wire.to_text(name), info.decode(errors="ignore") + "..." if digest else wire.to_text(
-        info
-    )
+    text = info.decode(errors="ignore") + "..." if digest else wire.to_text(info)
+    return wire.to_text(name), text
 
 
 def _time(score: float | None) -> datetime | None:
@@ -216,7 +203,9 @@ def _changed_task(each: Listed | Action) -> ChangedTask:
     return ChangedTask(name, info, _time(each.was_due), _time(each.due), each.digest)
 
 
-def _action_record(action: Action) -> ActionRecord:
+def _action_record(
+    action: Action, matched: int = 0, tasks: Sequence[ChangedTask] = ()
+) -> ActionRecord:
     own_name = (action.conditions or {}).get("handler_name")
     name, info = _texts(action.task, action.digest) if action.task else (own_name, None)
     return ActionRecord(
@@ -231,6 +220,8 @@ def _action_record(action: Action) -> ActionRecord:
         _time(action.was_due),
         action.schedule,
         action.id,
+        matched,
+        tuple(tasks),
     )
 
 

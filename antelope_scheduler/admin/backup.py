@@ -3,8 +3,8 @@
 import pickle
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from itertools import chain
-from typing import IO, Any, Self
 
 from redis import ResponseError
 
@@ -22,28 +22,26 @@ from ..store.signatures import TaskState
 class _Spool:
     """Tasks in a temporary file, as a whole queue may not fit in memory."""
 
-    def __enter__(self) -> Self:
-        self._file: IO[bytes] = tempfile.TemporaryFile()
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
         self._chunks = 0
-        return self
 
-    def __exit__(self, *_: object) -> None:
+    def close(self) -> None:
         self._file.close()
-
-    def clear(self) -> None:
-        self._file.seek(0)
-        self._chunks = 0
 
     def add(self, tasks: Iterable[Saved]) -> None:
         for chunk in _chunks(tasks):
             pickle.dump([*map(tuple, chunk)], self._file)
             self._chunks += 1
 
+    def clear(self) -> None:
+        self._file.seek(0)
+        self._chunks = 0
+
     def __iter__(self) -> Iterator[Saved]:
         self._file.seek(0)
         for _ in range(self._chunks):
-            rows: list[Any] = pickle.load(self._file)
-            yield from map(Saved._make, rows)
+            yield from map(Saved._make, pickle.load(self._file))
 
 
 def _chunks(tasks: Iterable[Saved]) -> Iterator[list[Saved]]:
@@ -62,7 +60,7 @@ def every_task(store: Store, on_read_only: Callable[[], None]) -> Iterator[Saved
     A server that cannot write needs a backup most. So it is read without its list of the tasks that
     move, and `on_read_only` is called.
     """
-    with _Spool() as in_place, _Spool() as read_again:
+    with closing(_Spool()) as in_place, closing(_Spool()) as read_again:
 
         def read(walk: Walk) -> set[bytes]:
             in_place.clear()

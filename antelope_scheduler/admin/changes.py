@@ -1,70 +1,91 @@
-"""Moving, running or cancelling one task. Each refuses if the task is no longer as it was seen."""
+"""Changing tasks. A change to one task is refused if that is no longer as it was shown."""
 
 from datetime import datetime
 from typing import Literal
 
-from ..model.clock import EPOCH, MILLISECOND, now_ms, score_datetime
-from ..store import Store
-from ..store.signatures import TaskState
+from ..model.clock import EPOCH, MILLISECOND, DueTime, due_score, now_ms, to_ms
+from ..model.outbox import refuse_in_transaction
 from ..worker.batch import withdraw
-from . import actions, failed, removal
+from . import actions, failed
 from .filter import Filter, stored_task
+from .places import Count
+from .removal import Removal
+from .search import Searches
 
+BulkAction = Literal["remove", "retry", "purge"]
 Refusal = Literal["running", "changed", "missing"]
 
 
-def run_now(
-    store: Store, task: bytes, shown: datetime | None
-) -> Literal["moved", "due", "retried"] | Refusal:
-    now = now_ms()
-    [state] = store.queue.states([task])
-    due_times = [
-        each.score for each in state.members if shown in (None, score_datetime(each.score))
-    ]
-    if due_times:
-        return "due" if min(due_times) <= now else move(store, task, now, min(due_times))
-    if state.claim or state.failed_at is None:
-        return _refusal(state)
-    if shown not in (None, score_datetime(state.failed_at)):
-        return "changed"
-    return "retried" if failed.retry_one(store, (state.failed_at, task)) else "changed"
+class Changes(Searches):
+    """The part of `Admin` that changes tasks."""
 
+    def preview(self, action: BulkAction, wanted: Filter) -> tuple[Count, Filter]:
+        """What `apply` would change, and the filter to give it, which spares later failures."""
+        if action == "remove":
+            self._scheduler._before_removal()
+            wanted.check_for_removal()
+            return self.count(wanted), wanted
+        count, pinned = failed.preview(self._store, wanted, retrying=action == "retry")
+        return Count(failed=count), pinned
 
-def cancel(
-    store: Store, wanted: Filter, shown: datetime | None, note: removal.Note
-) -> Literal["cancelled"] | Refusal:
-    """`wanted` names a task and a state. A run with no date was `shown` with none."""
-    task = stored_task(wanted.given["handler_name"], wanted.given["info"])
-    [state] = store.queue.states([task])
-    if wanted.state == "waiting":
-        scores = [member.score for member in state.members]
-    elif wanted.state == "running":
-        scores = [state.claim.score] if state.claim and not state.claim.is_removed else []
-    else:
-        scores = [] if state.failed_at is None else [state.failed_at]
-    if shown not in map(score_datetime, scores):
-        return _refusal(state)
-    # The removal itself then compares the score, so what changes from here on is spared too.
-    if shown and wanted.state == "failed":
-        wanted = wanted.narrowed(failed_before=shown)
-    elif shown and wanted.state == "waiting" and 1970 <= shown.year < 9999:
-        first, last = max(EPOCH, shown - MILLISECOND), shown + MILLISECOND
-        wanted = wanted.narrowed(due_after=first, due_before=last)
-    if removal.Removal(store, wanted, note).run().total:
-        return "cancelled"
-    return _refusal(*store.queue.states([task]))
+    def apply(self, action: BulkAction, wanted: Filter, *, over: float = 0) -> Count:
+        """Change all that the filter selects. A retry is spread `over` so many seconds."""
+        if action == "remove":
+            self._scheduler._before_removal()
+            return Removal(self._scheduler, wanted).run()
+        refuse_in_transaction(f"a {action} of failed tasks")
+        if action == "retry":
+            return Count(failed=failed.retry(self._store, wanted, over))
+        return Count(failed=failed.purge(self._store, wanted))
 
+    def move(
+        self, handler_name: str, task_info: str, due_time: DueTime, *, shown: datetime | None = None
+    ) -> Literal["moved"] | Refusal:
+        """Move a waiting task, unless its due time is no longer the one that was `shown`."""
+        task, due = stored_task(handler_name, task_info), due_score(due_time)
+        expected = to_ms("shown", shown) if shown else None
+        if not self._store.queue.move(task, due, expected, withdraw):
+            return self._refusal(handler_name, task_info)
+        actions.record(self._store, "moved", placed=(due, task))
+        return "moved"
 
-def move(
-    store: Store, task: bytes, due: float, expected: float | None
-) -> Literal["moved"] | Refusal:
-    if not store.queue.move(task, due, expected, withdraw):
-        return _refusal(*store.queue.states([task]))
-    actions.record(store, "moved", placed=(due, task))
-    return "moved"
+    def run_now(
+        self, handler_name: str, task_info: str, *, shown: datetime | None = None
+    ) -> Literal["moved", "due", "retried"] | Refusal:
+        """Make a task due now. `shown` is the time at which it is due, or failed."""
+        now = now_ms()
+        for run in self._runs(handler_name, task_info):
+            if run.state == "running":
+                break
+            if shown not in (None, run.at):
+                continue
+            if run.state == "failed":
+                has_retried = failed.retry_one(self._store, (run.score, run.member))
+                return "retried" if has_retried else "changed"
+            return (
+                "due" if run.score <= now else self.move(handler_name, task_info, now, shown=run.at)
+            )
+        return self._refusal(handler_name, task_info)
 
+    def cancel(
+        self, handler_name: str, task_info: str, state: str, shown: datetime | None
+    ) -> Literal["cancelled"] | Refusal:
+        """Remove only the run or the failure whose time was `shown`. That is None for no date."""
+        self._scheduler._before_removal()
+        wanted = Filter(handler_name, info=task_info, state=state)
+        # The removal compares the score too, so it spares what changes after the look below.
+        if shown and wanted.state == "failed":
+            wanted = wanted.narrowed(failed_before=shown)
+        elif shown and wanted.state == "waiting" and 1970 <= shown.year < 9999:
+            first, last = max(EPOCH, shown - MILLISECOND), shown + MILLISECOND
+            wanted = wanted.narrowed(due_after=first, due_before=last)
+        runs = self._runs(handler_name, task_info)
+        times = [run.at for run in runs if run.state == wanted.state and not run.is_removed]
+        if shown in times and Removal(self._scheduler, wanted).run().total:
+            return "cancelled"
+        return self._refusal(handler_name, task_info)
 
-def _refusal(state: TaskState) -> Refusal:
-    if state.members or (state.failed_at is not None and not state.claim):
-        return "changed"
-    return "running" if state.claim else "missing"
+    def _refusal(self, handler_name: str, task_info: str) -> Refusal:
+        if not (runs := self._runs(handler_name, task_info)):
+            return "missing"
+        return "running" if runs[0].state == "running" else "changed"

@@ -14,6 +14,7 @@ from ..model.clock import DueTime
 from ..model.error_text import ErrorText
 from ..model.errors import InvalidType, InvalidValue
 from ..store.failures import Kind
+from .found import Found
 from .where import AnyOf, WantedFields
 from .where import Where as Where
 from .where import parse_where as parse_where
@@ -24,8 +25,6 @@ STATES: tuple[str, ...] = get_args(State)
 ATTEMPT_STATES: tuple[str, ...] = get_args(AttemptState)
 
 _TEXTS = ("handler_name", "info", "match", "error", "group")
-# Every other condition is judged by `Filter.__call__`, from a task's handler, info and data.
-_JUDGED_BY_PLACES = {"state", "error", "group", "due_after", "due_before", "failed_before"}
 _NEVER_ESCAPED = re.compile(r"[A-Za-z0-9 _.,:@-]")
 _ESCAPES = re.compile(
     rb"""(?:\\u[0-9a-fA-F]{4})+|(?:\\x[0-9a-f]{2})+|\\U000[0-9a-f]{5}|\\[bfnrt"'/\\]"""
@@ -75,7 +74,8 @@ class Filter:
             raise InvalidType(
                 f"{unknown[0]!r} is no condition; pass {', '.join(Conditions.__annotations__)}"
             )
-        conditions: dict[str, Any] = {"handler_name": handler_name, "state": _state(state)}
+        self.state = known_state(state, ATTEMPT_STATES)
+        conditions: dict[str, Any] = {"handler_name": handler_name, "state": self.state}
         conditions |= {name: rest.get(name) for name in Conditions.__annotations__}
         given = {k: v for k, v in conditions.items() if v is not None}
         self.given = given  # in a form that means the same whenever it is given again
@@ -86,7 +86,6 @@ class Filter:
         self.fields = WantedFields(given["where"]) if "where" in given else None
         if self.fields:
             given["where"] = {key: AnyOf(tuple(v)) for key, v in self.fields.values.items()}
-        self.state: str | None = given.get("state")
         self._error: str | None = given.get("error", "").casefold() or None
         self.group = WantedGroup(given["group"]) if "group" in given else None
 
@@ -100,8 +99,9 @@ class Filter:
         # A datetime has whole microseconds, so it may lie a little before the score it stands for.
         self.failed_below = self.failed_before + 0.0006
 
-        self.reads_member = bool(given.keys() - _JUDGED_BY_PLACES)
+        # These say what a place must read for the filter to judge.
         self.reads_data = bool(self.match or self.fields)
+        self.reads_text = self.reads_data or self.name is not None or self.info is not None
         self.reads_error = self._error is not None or self.group is not None
 
     def _score(self, name: str, default: float) -> float:
@@ -143,23 +143,33 @@ class Filter:
                 f"state {self.state!r} has nothing to remove; pass 'waiting', 'running' or 'failed'"
             )
 
-    def admits(self, state: str) -> bool:
-        """Whether anything in that state can be selected. For an attempt it is `"attempt"`."""
-        if self.given.keys() & {"due_after", "due_before"} and state != "waiting":
+    def admits(self, place: str) -> bool:
+        """Whether anything in the place of that name can be selected."""
+        if self.given.keys() & {"due_after", "due_before"} and place != "waiting":
             return False
-        if "failed_before" in self.given and state != "failed":
+        if "failed_before" in self.given and place != "failed":
             return False
         # A group's tasks that are between retries are selected only when they are asked for.
-        if self.group and state != "failed" and not state == self.state == "waiting":
+        if self.group and place != "failed" and not place == self.state == "waiting":
             return False
-        if state == "running" and self.reads_error:
+        if self.reads_error and place not in ("waiting", "failed", "attempts"):
             return False
-        return state == "attempt" or self.state in (None, state)
+        return place == "attempts" or self.state in (None, place)
 
-    def __call__(self, member: bytes, data: bytes | None = None) -> bool:
+    def selects(self, found: Found) -> bool:
+        """Whether it meets every condition. It must be from a place that the filter `admits`."""
+        below = self.failed_below if found.state == "failed" else self.due_before
+        return (
+            self.state in (None, found.state)
+            and self.due_after <= found.score
+            and (found.score < below or below == math.inf)
+            and (not self.reads_text or self.fits_task(found.member, found.data))
+            and (self._error is None or _has_words(found.error or "", self._error))
+            and (not self.group or self.group.has(found.member, found.error or ErrorText()))
+        )
+
+    def fits_task(self, member: bytes, data: bytes | None = None) -> bool:
         """Whether the handler, the info and the data fit. `data` is JSON."""
-        if not self.reads_member:
-            return True
         _, name, info = wire.split(member)
         if self.name not in (None, name) or self.info not in (None, info):
             return False
@@ -168,18 +178,17 @@ class Filter:
             return False
         return self.fields is None or self.fields.are_in(*texts)
 
-    def fits_due_time(self, score: float) -> bool:
-        return self.due_after <= score and (score < self.due_before or self.due_before == math.inf)
-
-    def fits_error(self, error: str | None) -> bool:
-        if self._error is None:
-            return True
-        if error is None or self._error not in error.casefold():  # This is quicker than parsing.
-            return False
-        return self._error in error_text.parse(error).words.casefold()
-
-    def fits_failure(self, member: bytes, error: ErrorText) -> bool:
-        return self.fits_error(error) and (not self.group or self.group.has(member, error))
+    def sift_by_identity(self, members: Sequence[bytes]) -> Sequence[bytes]:
+        """Quickly leave out the members of other handlers, and most of those with other infos."""
+        if self.info is not None:
+            members = [member for member in members if member.endswith(self.info)]
+        if self.name is None:
+            return members
+        if b":" in self.name:
+            return []
+        starts = (self.name + b":", b"RETRY-")
+        likely = [member for member in members if member.startswith(starts)]
+        return [m for m in likely if m[:6] != b"RETRY-" or wire.split(m)[1] == self.name]
 
     def sift(self, texts: Sequence[bytes]) -> list[bytes]:
         """Quickly leave out most of the texts in which `match` or `where` would find nothing."""
@@ -190,6 +199,11 @@ class Filter:
         """Such as `handler "mail", where userId=7`."""
         given = self.given | ({"group": self.group.name} if self.group and self.group.name else {})
         return ", ".join(_in_words(name, value) for name, value in given.items()) or "anything"
+
+
+def _has_words(error: str, words: str) -> bool:
+    # The first test is quicker than parsing.
+    return words in error.casefold() and words in error_text.parse(error).words.casefold()
 
 
 def _as_stored(name: str, text: str) -> bytes:
@@ -210,17 +224,13 @@ def stored_task(handler_name: str, task_info: str) -> bytes:
     return name + b":" + _as_stored("task_info", task_info)
 
 
-def _state(state: str | None) -> str | None:
+def known_state(state: str | None, among: Sequence[str]) -> str | None:
     chosen = state.strip().lower() if isinstance(state, str) else state
-    if chosen is not None and chosen not in ATTEMPT_STATES:
-        raise unknown_state(state)
+    if chosen is not None and chosen not in among:
+        raise InvalidValue(
+            f"state {state!r} is unknown; pass 'waiting', 'running', 'failed' or 'done'"
+        )
     return chosen
-
-
-def unknown_state(state: object) -> InvalidValue:
-    return InvalidValue(
-        f"state {state!r} is unknown; pass 'waiting', 'running', 'failed' or 'done'"
-    )
 
 
 def score_of(name: str, due_time: DueTime) -> float:

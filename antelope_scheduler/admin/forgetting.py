@@ -1,15 +1,15 @@
 """`forget`: erase everything that a queue has about somebody."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import islice
+from typing import TYPE_CHECKING
 
 from ..model import error_text, wire
 from ..model.errors import InvalidValue
 from ..model.js_json import stringify
 from ..model.wire import Entry
 from ..schedules.record import Record
-from ..store import Store, history
+from ..schedules.views import read_all
+from ..store import history
 from ..store.admin import actions as stored_actions
 from ..store.admin.actions import Action
 from ..store.admin.erasure import Erasure
@@ -17,14 +17,16 @@ from ..store.admin.walk import noted_task
 from ..store.paging import chunked
 from ..store.queue import CHUNK
 from ..store.schedules import Stored
-from . import actions, audit, search
+from . import actions, audit
 from .filter import Filter, Match, unescaped
-from .places import Count
-from .removal import Note, Removal
+from .places import Count, Failed, Running, Waiting
+from .removal import Removal
+
+if TYPE_CHECKING:
+    from ..api.base import Base
 
 _GONE = "[forgotten]"
 _SHORTEST_PART = 4  # bytes. A shorter start of the text is too common to be anybody's.
-_NAMES = 500  # schedules in one read
 _LONG_ERROR = 200  # characters. In the history, an error of this length has been cut.
 
 
@@ -49,36 +51,36 @@ class Forgotten:
 class Forgetting:
     """One call of `forget`. With `dry_run` it only counts."""
 
-    def __init__(self, store: Store, wanted: Filter, note: Note, *, dry_run: bool) -> None:
+    def __init__(self, scheduler: "Base", wanted: Filter, *, dry_run: bool) -> None:
         if not wanted.given.keys() & {"match", "where"}:
             raise InvalidValue("forget needs match or where, such as where={'userId': 7}")
         wanted.check_for_removal()
-        self._store = store
+        self._scheduler = scheduler
+        self._store = store = scheduler._store
         self._wanted = wanted = wanted.for_erasure()
-        self._note = note
+        self._fits = wanted.fits_task
         self._dry_run = dry_run
         self._mentions = _Mentions(wanted)
-        self._erasure = Erasure(store.link, store.keys)
+        self._erasure = Erasure(store.link, store.keys, store.reader, dry_run=dry_run)
         self._digests: set[bytes] = set()  # of the tasks that matched
         self._schedule_names: set[str] = set()  # of the saved schedules that matched
 
-    def run(self, remove_schedule: Callable[[str], bool]) -> Forgotten:
+    def run(self) -> Forgotten:
         # Schedules go first, or they would queue new ticks. The history goes last, as an attempt
         # can enter it until its task has been cancelled.
         with actions.acting_for(None):
-            schedules, left = self._schedules(remove_schedule)
+            schedules, left = self._schedules()
             tasks = self._tasks()
-        censor = self._mentions.censor
-        errors = self._erasure.censor_errors(censor, self._digests, dry_run=self._dry_run)
-        keys = self._store.keys
+        keys, erasure = self._store.keys, self._erasure
+        errors = erasure.censor_errors(self._mentions.censor, self._digests)
         # These name tasks that may be gone: a killed export leaves notes, and Node crash counts.
-        self._entries(keys.moved, lambda note: self._is_their_member(noted_task(note)))
+        erasure.delete(keys.moved, lambda note: self._is_their_member(noted_task(note)))
         for key in (keys.suspects, keys.put_back):
-            self._entries(key, lambda entry: self._is_their_member(entry[1]))
+            erasure.delete(key, lambda entry: self._is_their_member(entry[1]))
         if not self._dry_run:
-            theirs = (hold for hold in self._store.views.holds() if self._wanted(hold.task))
+            theirs = (hold for hold in self._store.views.holds() if self._fits(hold.task))
             self._store.queue.end_holds([hold.allowance for hold in theirs])
-        entries = len(self._entries(keys.history, self._is_their_attempt)) + self._actions()
+        entries = len(erasure.delete(keys.history, self._is_their_attempt)) + self._actions()
         result = Forgotten(
             tasks.waiting, tasks.running, tasks.failed, entries, errors, schedules, tuple(left)
         )
@@ -88,60 +90,47 @@ class Forgetting:
                 actions.record(self._store, "forgot", count=result.total)
         return result
 
-    def _schedules(self, remove: Callable[[str], bool]) -> tuple[int, list[str]]:
+    def _schedules(self) -> tuple[int, list[str]]:
         removed, left = 0, []
-        for name, stored in self._likely_schedules():
+        for name, stored in read_all(self._store, self._store.schedules.names()):
+            key, text = name.encode(errors="surrogateescape"), stored.record or b""
+            # The last tick's task is a JSON text within JSON, so `sift` cannot read it.
+            if not (b'"live":' in text or self._wanted.sift([key, text])):
+                continue
             try:
                 record = Record.decode(stored.record)
             except InvalidValue:
-                if self._mentions.are_in(name + b" " + (stored.record or b"")):
-                    left.append(wire.to_text(name))
+                if self._mentions.are_in(key + b" " + text):
+                    left.append(name)
                 continue
-            if record.code and self._has(name, record.code.get("payload")):
-                left.append(wire.to_text(name))
-            if record.saved and self._has(name, record.saved.get("payload")):
-                self._schedule_names.add(wire.to_text(name))
-                removed += self._dry_run or remove(wire.to_text(name))
+            if record.code and self._has(key, record.code.get("payload")):
+                left.append(name)
+            if record.saved and self._has(key, record.saved.get("payload")):
+                self._schedule_names.add(name)
+                removed += self._dry_run or self._scheduler._schedules.remove(name)
             elif not self._dry_run:
-                self._forget_last_tick(name, stored)
+                self._forget_last_tick(key, stored)
         return removed, left
 
-    def _likely_schedules(self) -> Iterator[tuple[bytes, Stored]]:
-        names = self._store.schedules.names()
-        while page := [*islice(names, _NAMES)]:
-            read = self._store.schedules.read(page)
-            likely = {*self._wanted.sift([*page, *(stored.record or b"" for stored in read)])}
-            for name, stored in zip(page, read, strict=True):
-                # The last tick's task is a JSON text within JSON, so `sift` could not read it.
-                if (
-                    name in likely
-                    or stored.record in likely
-                    or b'"live":' in (stored.record or b"")
-                ):
-                    yield name, stored
-
     def _has(self, name: bytes, payload: object) -> bool:
-        return self._wanted(b":" + name, None if payload is None else stringify(payload).encode())
+        return self._fits(b":" + name, None if payload is None else stringify(payload).encode())
 
     def _forget_last_tick(self, name: bytes, stored: Stored) -> None:
         """A schedule keeps that task for `overlap`, and its payload may have been another then."""
-        while (record := Record.decode(stored.record)).live and self._wanted(record.live.encode()):
+        while (record := Record.decode(stored.record)).live and self._fits(record.live.encode()):
             write = replace(record, live=None).write(name, stored.due)
             if not self._store.schedules.apply([(stored, write)]):
                 return
             [stored] = self._store.schedules.read([name])
 
     def _tasks(self) -> Count:
-        store, wanted = self._store, self._wanted
         if self._dry_run:
-            counts = []
-            for place in search.places(store, wanted, "tasks"):
-                counts.append(sum(self._remember(page.entries) for page in place.scan()))
-            return Count(*counts)
-        removal = Removal(store, wanted, self._note, reach="forget")
+            scans = (kind(self._store, self._wanted).scan() for kind in (Waiting, Running, Failed))
+            return Count(*(sum(self._remember(page.entries) for page in scan) for scan in scans))
+        removal = Removal(self._scheduler, self._wanted, reach="forget")
         removal.run(self._remember)
         for page in self._erasure.data():
-            left_behind = [(0.0, task) for task, data in page.items() if wanted(task, data)]
+            left_behind = [(0.0, task) for task, data in page.items() if self._fits(task, data)]
             for chunk in chunked(left_behind, CHUNK):
                 self._remember(chunk)
                 removal.remove_tasks([task for _, task in chunk], "forget")
@@ -151,31 +140,18 @@ class Forgetting:
         self._digests.update(wire.digest(wire.first_attempt(member)) for _, member in members)
         return len(members)
 
-    def _entries(self, key: bytes, is_theirs: Callable[[Entry], bool]) -> list[bytes]:
-        """Delete their entries from a sorted set. Returns the first line of each."""
-        headers = []
-        for page in self._store.reader.pages(key):
-            theirs = [entry[1] for entry in page.entries if is_theirs(entry)]
-            headers += [entry.partition(b"\n")[0] for entry in theirs]
-            if not self._dry_run:
-                self._erasure.delete_entries(key, theirs)
-        return headers
-
     def _actions(self) -> int:
         """Returns how many have gone, or have lost a task, a filter or a name."""
-        keys = self._store.keys
-        listed = self._entries(keys.changed, self._is_their_listing)
+        keys, count = self._store.keys, 0
+        listed = self._erasure.delete(keys.changed, self._is_their_listing)
         shortened = {stored_actions.decode_listed(header).action_id for header in listed}
-        count = 0
         for page in self._store.reader.pages(keys.actions):
             for entry in page.entries:
                 action = stored_actions.decode(*entry)
                 rest = self._without_them(action, action.id in shortened)
                 count += rest != action or action.id in shortened
-                if rest is None and not self._dry_run:
-                    self._erasure.delete_entries(keys.actions, [entry[1]])
-                elif rest and rest != action and not self._dry_run:
-                    self._erasure.replace_entry(keys.actions, entry, stored_actions.encode(rest))
+                if rest != action:
+                    self._erasure.replace(keys.actions, entry, rest and stored_actions.encode(rest))
         return count
 
     def _without_them(self, action: Action, is_shortened: bool) -> Action | None:
@@ -197,7 +173,7 @@ class Forgetting:
         texts = (action.words, own.get("match"), own.get("info"), action.schedule)
         encoded = [text.encode(errors="replace") for text in texts if text]
         encoded += [*map(unescaped, encoded)]  # The words quote texts, such as an error's message.
-        is_named = any(wanted(b":" + text) or self._mentions.are_in(text) for text in encoded)
+        is_named = any(self._fits(b":" + text) or self._mentions.are_in(text) for text in encoded)
         return is_named or audit.says(action, wanted)
 
     def _is_their_name(self, name: str) -> bool:
@@ -224,10 +200,12 @@ class Forgetting:
         if (digest.encode() or wire.digest(task)) in self._digests:
             return True
         if not digest:
-            return self._wanted(task)
+            return self._fits(task)
         start, fields = history.parts(task)
+        if fields and self._wanted.fields and not self._wanted.fields.are_in(fields):
+            return False  # If the start has such a field, that is nested, and so is not theirs.
         info = start.partition(b":")[2]
-        return self._wanted(start, fields) or self._mentions.may_be_in_the_start(info)
+        return self._fits(start, fields) or self._mentions.may_be_in_the_start(info)
 
 
 class _Mentions:

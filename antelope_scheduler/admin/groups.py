@@ -2,7 +2,7 @@
 
 import heapq
 import math
-from collections import defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import datetime
 
@@ -10,11 +10,10 @@ from ..model import wire
 from ..model.clock import monotonic, score_datetime
 from ..model.error_text import ErrorText
 from ..model.records import TaskRecord
-from ..model.wire import Entry
 from ..store import Store
 from ..store.failures import Kind
-from ..store.paging import chunked
 from .filter import Filter
+from .found import Found, with_data, with_errors
 from .places import Failed, Waiting
 
 _MESSAGES = 4  # in a group
@@ -55,18 +54,48 @@ class FailureGroup:
 
 @dataclass(slots=True)
 class _Tally:
-    failed: int = 0
-    retrying: int = 0
-    last: float = -math.inf  # the time of the latest failure
+    """One group while it is being counted. The three dictionaries go by the errors' lines."""
 
-
-@dataclass(slots=True)
-class _Group:
-    latest: tuple[Failed | Waiting, Entry]
-    first: float = math.inf
+    latest: Found
+    first: float = math.inf  # the times of its failures
     last: float = -math.inf
     next_retry: float = math.inf
-    by_line: defaultdict[str, _Tally] = field(default_factory=lambda: defaultdict(_Tally))
+    tasks: Counter[str] = field(default_factory=Counter)
+    retrying: Counter[str] = field(default_factory=Counter)
+    last_failed: dict[str, float] = field(default_factory=dict)
+
+    def add(self, run: Found, line: str, failed_at: float | None) -> None:
+        self.tasks[line] = self.tasks.get(line, 0) + 1
+        if run.state == "waiting":
+            self.retrying[line] += 1
+            self.next_retry = min(self.next_retry, run.score)
+        if failed_at is not None:
+            self.last_failed[line] = max(failed_at, self.last_failed.get(line, failed_at))
+            self.first = min(self.first, failed_at)
+            if failed_at >= self.last:
+                self.last, self.latest = failed_at, run
+
+    def describe(self, kind: Kind, example: TaskRecord) -> FailureGroup:
+        ranked = (
+            (n, self.last_failed.get(line, -math.inf), line) for line, n in self.tasks.items()
+        )
+        messages = []
+        for count, last, line in heapq.nlargest(_MESSAGES, ranked):
+            retrying, at = self.retrying[line], score_datetime(last)
+            messages.append(Message(kind.id(line), line, count - retrying, retrying, at))
+        return FailureGroup(
+            kind.id(),
+            wire.to_text(kind.handler),
+            kind.type,
+            kind.place,
+            self.tasks.total() - self.retrying.total(),
+            score_datetime(self.first),
+            score_datetime(self.last),
+            example,
+            tuple(messages),
+            self.retrying.total(),
+            score_datetime(self.next_retry),
+        )
 
 
 class Groups:
@@ -75,84 +104,42 @@ class Groups:
     def __init__(self, store: Store, wanted: Filter) -> None:
         self._store = store
         self._wanted = wanted
-        self._groups: dict[Kind, _Group] = {}
+        self._tallies: dict[tuple[bytes, str | None, str | None], _Tally] = {}  # by `Kind`
         place = Failed(store, wanted)
-        for entries, *_ in place.scan():
-            for entry, error in zip(entries, store.failures.errors_of(entries), strict=True):
-                self._add(place, entry, entry[1].partition(b":")[0], error, entry[0])
+        for page in place.scan():
+            for run in with_errors(store, place.runs(page.entries)):
+                self._add(run, run.error or ErrorText(), run.score)
 
     def add_retries(self, seconds: float = math.inf) -> bool:
         """The soonest come first. Returns whether all were reached in so many seconds."""
-        wanted, failures, deadline = self._wanted, self._store.failures, monotonic() + seconds
-        if wanted.state not in (None, "waiting"):
-            return True
+        store, wanted, deadline = self._store, self._wanted, monotonic() + seconds
         # A retry's error has its due time, so most of a large queue need not be read.
-        due_times = [due for page in failures.retries() for due in page.values()]
-        if not due_times:
+        due_times = [due for page in store.failures.retries() for due in page.values()]
+        if not due_times or wanted.state not in (None, "waiting"):
             return True
-        place, final = Waiting(self._store, wanted.narrowed(state="waiting")), max(due_times)
-        place.wanted.reads_error = True  # Then it selects only the retries that have an error.
-        for entries, last, _ in place.scan((min(due_times), b"")):
-            errors = failures.errors([wire.retry_field(member) for _, member in entries])
-            for entry, kept in zip(entries, errors, strict=True):
-                if kept:
-                    self._add(place, entry, wire.split(entry[1])[1] or b"", kept[1], kept[1].at)
-            if last[0] > final:
+        place, final = Waiting(store, wanted.narrowed(state="waiting")), max(due_times)
+        place.wanted.reads_error = True  # Then it passes quickly over all but the retries.
+        for page in place.scan((min(due_times), b"")):
+            for run in with_errors(store, place.runs(page.entries)):
+                if run.error:
+                    self._add(run, run.error, run.error.at)
+            if page.last[0] > final:
                 break
             if monotonic() > deadline:
                 return False
         return True
 
-    def _add(
-        self, place: Failed | Waiting, entry: Entry, name: bytes, error: ErrorText, at: float | None
-    ) -> None:
-        kind = Kind(name, error.type, error.place)
-        if not (group := self._groups.get(kind)):
-            group = self._groups[kind] = _Group((place, entry))
-        tally = group.by_line[error.line]
-        if place.state == "failed":
-            tally.failed += 1
-        else:
-            tally.retrying += 1
-            group.next_retry = min(group.next_retry, entry[0])
-        if at is not None:
-            tally.last, group.first = max(tally.last, at), min(group.first, at)
-            if at >= group.last:
-                group.last, group.latest = at, (place, entry)
+    def _add(self, run: Found, error: ErrorText, failed_at: float | None) -> None:
+        kind = wire.split(run.member)[1] or b"", error.type, error.place
+        if kind not in self._tallies:
+            self._tallies[kind] = _Tally(run)
+        self._tallies[kind].add(run, error.line, failed_at)
 
     def in_order(self) -> list[FailureGroup]:
         """Those that are still failing come first, and then the largest."""
-        examples: dict[Entry, TaskRecord] = {}
-        latest = [group.latest for group in self._groups.values()]
-        for place in {place for place, _ in latest}:
-            for chunk in chunked(entry for each, entry in latest if each is place):
-                examples.update(zip(chunk, place.describe(chunk), strict=True))
+        examples = with_data(self._store, [tally.latest for tally in self._tallies.values()])
         groups = [
-            _describe(kind, group, examples[group.latest[1]])
-            for kind, group in self._groups.items()
+            tally.describe(Kind(*kind), example.record())
+            for (kind, tally), example in zip(self._tallies.items(), examples, strict=True)
         ]
         return sorted(groups, key=lambda each: (not each.retrying, -each.count - each.retrying))
-
-
-def _describe(kind: Kind, group: _Group, example: TaskRecord) -> FailureGroup:
-    lines = group.by_line
-    commonest = heapq.nlargest(
-        _MESSAGES, lines.items(), key=lambda pair: (pair[1].failed + pair[1].retrying, pair[1].last)
-    )
-    messages = (
-        Message(kind.id(line), line, tally.failed, tally.retrying, score_datetime(tally.last))
-        for line, tally in commonest
-    )
-    return FailureGroup(
-        kind.id(),
-        wire.to_text(kind.handler),
-        kind.type,
-        kind.place,
-        sum(tally.failed for tally in lines.values()),
-        score_datetime(group.first),
-        score_datetime(group.last),
-        example,
-        tuple(messages),
-        sum(tally.retrying for tally in lines.values()),
-        score_datetime(group.next_retry),
-    )

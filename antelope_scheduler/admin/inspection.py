@@ -1,22 +1,16 @@
 """What `get_task`, `list_workers` and `stats` report, and the holds on limits."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
 
 from ..model import wire
 from ..model.clock import now_ms, score_datetime, to_datetime
-from ..model.data import decode as decode_data
-from ..model.error_text import ErrorText
 from ..model.limits import Limit
 from ..model.records import TaskRecord
 from ..store import Store
-from ..store.queue import Failure, member_of
 from ..store.signatures import TaskState
 from ..store.views import Counts
-from .places import member_record
-
-_Errors = dict[bytes, tuple[int, ErrorText] | None]
+from .found import runs_of, with_errors
 
 
 @dataclass(frozen=True)
@@ -42,41 +36,11 @@ class Stats(Counts):
     other_subscribers: int  # on the channel and none of ours: perhaps Node listeners
 
 
-def everywhere(store: Store, task: bytes) -> Iterator[tuple[TaskRecord, bool]]:
-    """Each run that waits, the one that runs, and the failure; each with whether it was removed."""
-    [state] = store.queue.states([task], with_data=True)
-    return _records(task, state, _errors(store, [(task, state)]))
-
-
 def first_records(store: Store, found: list[tuple[bytes, TaskState]]) -> list[TaskRecord | None]:
     """What `get_task` gives, for tasks whose states have been read."""
-    errors = _errors(store, found)
-    return [next(_records(*each, errors), (None, False))[0] for each in found]
-
-
-def _errors(store: Store, found: list[tuple[bytes, TaskState]]) -> _Errors:
-    """Those of the tasks' retries and failures, by their fields."""
-    fields = [wire.digest(task) for task, state in found if state.failed_at is not None]
-    for task, state in found:
-        retries = (each.retry for each in state.members if each.retry != b"-")
-        fields += (wire.retry_field(member_of(task, retry)) for retry in retries)
-    return dict(zip(fields, store.failures.errors(fields), strict=True)) if fields else {}
-
-
-def _records(task: bytes, state: TaskState, errors: _Errors) -> Iterator[tuple[TaskRecord, bool]]:
-    data = decode_data(state.data)
-    for each in sorted(state.members, key=lambda member: member.score):
-        member = member_of(task, each.retry)
-        kept = None if member == task else errors[wire.retry_field(member)]
-        error = kept[1] or None if kept else None
-        yield member_record(member, "waiting", each.score, error=error, data=data), False
-    if claim := state.claim:
-        member, at = member_of(task, claim.retry), score_datetime(claim.at)
-        record = member_record(member, "running", claim.score, None, data, claim.worker, at)
-        yield record, claim.is_removed
-    if state.failed_at is not None:
-        failure = Failure(state.failed_at, task, *(errors[wire.digest(task)] or (0, "")))
-        yield failure.record(data), False
+    firsts = [next(iter(runs_of(task, state)), None) for task, state in found]
+    with_errors(store, [run for run in firsts if run])
+    return [run.record() if run else None for run in firsts]
 
 
 def workers(store: Store) -> list[WorkerRecord]:

@@ -1,26 +1,22 @@
-"""The places where a search looks. Each says which of its entries a filter selects."""
+"""The places where a search looks. Each reads its entries, and has the filter judge them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
-from itertools import dropwhile, islice, repeat
 from typing import Any
 
-from ..model import wire
-from ..model.clock import now_ms, score_datetime
-from ..model.data import decode as decode_data
-from ..model.error_text import ErrorText
+from ..model.clock import now_ms
 from ..model.js_json import stringify
 from ..model.records import TaskRecord
 from ..model.wire import PARKING, Entry
 from ..schedules.views import View, views
 from ..store import Store
-from ..store.paging import Page, chunked
-from ..store.queue import Failure
+from ..store.paging import Page, Sieve, chunked
+from ..store.views import ClaimedTask
 from .filter import Filter
+from .found import Found, tasks_of, with_data, with_errors
 
-_NAMES = 200  # schedules in one read
+_PAGE = 200  # running tasks, or schedules
 
 
 @dataclass
@@ -38,7 +34,7 @@ class Count:
 
 
 class Place(ABC):
-    state = "attempt"  # as `Filter.admits` takes it
+    name: str  # as `Filter.admits` takes it
 
     def __init__(self, store: Store, wanted: Filter, newest_first: bool = False) -> None:
         self.store = store
@@ -47,7 +43,7 @@ class Place(ABC):
 
     def scan(self, after: Entry | None = None) -> Iterator[Page]:
         """The entries that the filter selects."""
-        if self.wanted.admits(self.state):
+        if self.wanted.admits(self.name):
             for page in self.read(after):
                 yield page._replace(entries=self.choose(page.entries))
 
@@ -56,48 +52,47 @@ class Place(ABC):
         """The entries that the filter might select."""
 
     @abstractmethod
-    def choose(self, entries: list[Entry]) -> list[Entry]: ...
+    def choose(self, entries: list[Entry]) -> list[Entry]:
+        """Those that `Filter.selects`. A place may first sift them, which is much quicker."""
 
     @abstractmethod
     def describe(self, entries: list[Entry]) -> Iterable[Any]:
-        """Their records. They come one at a time where each may have a mebibyte of data."""
+        """The records that callers get."""
 
 
-class _Tasks(Place):
-    """A place whose entries are members, as the queue has them."""
+class Tasks(Place):
+    """A place whose entries are members, as the queue has them. Its name is their state."""
+
+    def runs(self, entries: list[Entry]) -> list[Found]:
+        return [Found(self.name, score, member) for score, member in entries if member != PARKING]
 
     def choose(self, entries: list[Entry]) -> list[Entry]:
-        wanted = self.wanted
-        if not (wanted.reads_member and entries):
-            return entries
-        sieved = self._sieve([member for _, member in entries])
-        if len(sieved) < len(entries):
-            likely = set(sieved)
+        wanted, store = self.wanted, self.store
+        if sieve := self.sieve:
+            likely = set(sieve([member for _, member in entries]))
             entries = [entry for entry in entries if entry[1] in likely]
-        if wanted.given.keys() <= {"handler_name", "state"} and b":" not in (wanted.name or b""):
-            # The sieve has compared the names, except those of retries.
-            return [e for e in entries if not e[1].startswith(b"RETRY-") or wanted(e[1])]
-        data = self._data(entries) if wanted.reads_data else repeat(None)
-        return [entry for entry, text in zip(entries, data, strict=False) if wanted(entry[1], text)]
+        if wanted.given.keys() <= {"handler_name", "state"}:  # Then the sieve was exact.
+            return [entry for entry in entries if entry[1] != PARKING]
+        runs = with_errors(store, self.runs(entries)) if wanted.reads_error else self.runs(entries)
+        judged = with_data(store, runs) if wanted.reads_data else runs
+        return [(run.score, run.member) for run in judged if wanted.selects(run)]
 
-    def _data(self, entries: list[Entry]) -> Iterator[bytes | None]:
-        if not (entries and self.store.queue.has_data()):
-            return repeat(None)
-        return self.store.queue.read_data(_tasks_of([member for _, member in entries]))
+    def describe(self, entries: list[Entry]) -> Iterator[TaskRecord]:
+        runs = with_errors(self.store, self.runs(entries))
+        return map(Found.record, with_data(self.store, runs))
 
-    def _sieve(self, members: Sequence[bytes]) -> list[bytes]:
-        """Leaves out what the filter is sure not to select, and is much quicker than that."""
+    @property
+    def sieve(self) -> Sieve | None:
+        return self._sift if self.wanted.reads_text else None
+
+    def _sift(self, members: Sequence[bytes]) -> list[bytes]:
         wanted = self.wanted
-        if wanted.info is not None:
-            members = [member for member in members if member.endswith(wanted.info)]
-        if wanted.name is not None:
-            starts = (wanted.name + b":", b"RETRY-")
-            members = [member for member in members if member.startswith(starts)]
+        members = wanted.sift_by_identity(members)
         kept = wanted.sift(members)
         if not (wanted.reads_data and members and self.store.queue.has_data()):
             return kept
         likely, done = set(kept), 0
-        for texts in self.store.views.data_pages(_tasks_of(members)):
+        for texts in self.store.views.data_pages(tasks_of(members)):
             found = set(wanted.sift([text for text in texts if text]))
             if found:
                 likely.update(members[done + at] for at, text in enumerate(texts) if text in found)
@@ -105,140 +100,70 @@ class _Tasks(Place):
         return [member for member in members if member in likely]
 
 
-class Waiting(_Tasks):
-    state = "waiting"
+class Waiting(Tasks):
+    name = "waiting"
 
     def read(self, after: Entry | None) -> Iterator[Page]:
-        wanted = self.wanted
-        sieve = _retries if wanted.reads_error else self._sieve if wanted.reads_member else None
-        start = after or (wanted.due_after, b"")
-        return self.store.reader.pages(self.store.keys.queue, start, wanted.due_before, sieve)
-
-    def choose(self, entries: list[Entry]) -> list[Entry]:
-        wanted = self.wanted
-        chosen = [entry for entry in entries if entry[1] != PARKING]
-        if wanted.given.keys() & {"due_after", "due_before"}:
-            chosen = [entry for entry in chosen if wanted.fits_due_time(entry[0])]
-        chosen = super().choose(chosen)
-        if not wanted.reads_error:
-            return chosen
-        errors = self._errors(chosen)
-        return [e for e in chosen if e[1] in errors and wanted.fits_failure(e[1], errors[e[1]])]
-
-    def describe(self, entries: list[Entry]) -> Iterator[TaskRecord]:
-        errors, data = self._errors(entries), map(decode_data, self._data(entries))
-        for score, member in entries:
-            yield member_record(member, "waiting", score, errors.get(member), next(data))
-
-    def _errors(self, entries: list[Entry]) -> dict[bytes, ErrorText]:
-        retries = _retries([member for _, member in entries])
-        kept = self.store.failures.errors([*map(wire.retry_field, retries)])
-        return {m: error[1] for m, error in zip(retries, kept, strict=True) if error and error[1]}
+        start, below = after or (self.wanted.due_after, b""), self.wanted.due_before
+        sieve = _retries if self.wanted.reads_error else self.sieve
+        return self.store.reader.pages(self.store.keys.queue, start, below, sieve)
 
 
-class Running(_Tasks):
-    state = "running"
+def _retries(members: Sequence[bytes]) -> list[bytes]:
+    """No other waiting task has an error."""
+    return [member for member in members if member.startswith(b"RETRY-")]
+
+
+class Running(Tasks):
+    name = "running"
+    _claims: Mapping[Entry, ClaimedTask] = {}  # as they were last read
 
     def read(self, after: Entry | None) -> Iterator[Page]:
-        self._claimed = {(each.score, each.member): each for each in self.store.views.running()}
-        entries = sorted(entry for entry in self._claimed if after is None or entry > after)
-        return (Page(chunk, chunk[-1], len(chunk)) for chunk in chunked(entries))
+        self._claims = {(each.score, each.member): each for each in self.store.views.running()}
+        return _in_pages(sorted(self._claims), after)
 
-    def describe(self, entries: list[Entry]) -> Iterator[TaskRecord]:
-        data = map(decode_data, self._data(entries))
-        for score, member, worker, at, _ in map(self._claimed.__getitem__, entries):
-            yield member_record(
-                member, "running", score, None, next(data), worker, score_datetime(at)
-            )
+    def runs(self, entries: list[Entry]) -> list[Found]:
+        return [Found(self.name, *entry, claim=self._claims.get(entry)) for entry in entries]
 
 
-class Failed(_Tasks):
-    state = "failed"
+class Failed(Tasks):
+    name = "failed"
 
     def read(self, after: Entry | None) -> Iterator[Page]:
-        sieve = self._sieve if self.wanted.reads_member else None
-        return self.store.reader.pages(
-            self.store.keys.failures, after, self.wanted.failed_below, sieve
-        )
-
-    def choose(self, entries: list[Entry]) -> list[Entry]:
-        wanted, failures = self.wanted, self.store.failures
-        chosen = super().choose([entry for entry in entries if entry[0] < wanted.failed_below])
-        if not wanted.reads_error:
-            return chosen
-        pairs = zip(chosen, failures.errors_of(chosen), strict=True)
-        return [entry for entry, error in pairs if wanted.fits_failure(entry[1], error)]
-
-    def describe(self, entries: list[Entry]) -> Iterator[TaskRecord]:
-        data = map(decode_data, self._data(entries))
-        return map(Failure.record, self.store.failures.described(entries), data)
+        key, below = self.store.keys.failures, self.wanted.failed_below
+        return self.store.reader.pages(key, after, below, self.sieve)
 
 
 class KnownSchedules(Place):
-    """`match` looks in the name and the payload, and `where` in the payload."""
+    """A schedule is judged as a task whose info is its name, and whose data is its payload."""
+
+    name = "schedules"
 
     def read(self, after: Entry | None) -> Iterator[Page]:
-        names = self.store.schedules.names()
-        if after:
-            names = dropwhile(lambda name: name <= after[1], names)
-        while page := [(0.0, name) for name in islice(names, _NAMES)]:
-            yield Page(page, page[-1], len(page))
+        return _in_pages(((0.0, name) for name in self.store.schedules.names()), after)
 
     def choose(self, entries: list[Entry]) -> list[Entry]:
         wanted = self.wanted
-        if wanted.state or wanted.reads_error or wanted.info is not None:
-            return []
-        if not wanted.reads_data:
+        if wanted.given.keys() <= {"handler_name"}:
             return entries  # `describe` leaves out those of other handlers.
         # Building a schedule takes far longer than a look at its text.
         stored = self.store.schedules.read([name for _, name in entries])
         pairs = zip(entries, stored, strict=True)
-        return [entry for entry, each in pairs if wanted.sift([entry[1], each.record or b""])]
+        likely = [entry for entry, each in pairs if wanted.sift([entry[1], each.record or b""])]
+        chosen = []
+        for record, schedule in self.describe(likely):
+            name = record.name.encode(errors="surrogateescape")
+            member = (record.handler_name or "").encode(errors="surrogateescape") + b":" + name
+            payload = stringify(schedule.payload).encode() if schedule else None
+            if wanted.selects(Found(self.name, 0, member, payload)):
+                chosen.append((0.0, name))
+        return chosen
 
     def describe(self, entries: list[Entry]) -> Iterator[View]:
         handler_name, names = self.wanted.given.get("handler_name"), [name for _, name in entries]
-        return filter(self._fits, views(self.store, {}, now_ms(), handler_name, names))
-
-    def _fits(self, found: View) -> bool:
-        record, schedule = found
-        payload = stringify(schedule.payload).encode() if schedule else None
-        member = f"{record.handler_name or ''}:{record.name}"
-        return self.wanted(member.encode(errors="surrogateescape"), payload)
+        return views(self.store, {}, now_ms(), handler_name, names)
 
 
-def _tasks_of(members: Sequence[bytes]) -> list[bytes]:
-    return [wire.first_attempt(m) if m[:6] == b"RETRY-" else m for m in members]
-
-
-def _retries(members: Sequence[bytes]) -> list[bytes]:
-    return [member for member in members if member.startswith(b"RETRY-")]
-
-
-def member_record(
-    member: bytes,
-    state: str,
-    score: float,
-    error: str | None = None,
-    data: dict[str, Any] | None = None,
-    worker: str | None = None,
-    started_at: datetime | None = None,
-) -> TaskRecord:
-    retry, name, info = wire.split(member)
-    handler_name, attempt = (None, None) if name is None else (wire.to_text(name), retry + 1)
-    due_at = score_datetime(score)
-    text = wire.to_text(info)
-    # A listing makes one for every task, and keywords would slow that by a tenth.
-    return TaskRecord(
-        handler_name,
-        text,
-        state,
-        attempt,
-        due_at,
-        error,
-        None,
-        worker,
-        started_at,
-        None,
-        None,
-        data,
-    )
+def _in_pages(entries: Iterable[Entry], after: Entry | None) -> Iterator[Page]:
+    rest = (entry for entry in entries if after is None or entry > after)
+    return (Page(chunk, chunk[-1], len(chunk)) for chunk in chunked(rest, _PAGE))

@@ -1,10 +1,10 @@
 """Removing all the tasks that a filter selects, while workers move them about."""
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from ..model import wire
 from ..model.wire import Entry
-from ..store import Store
 from ..store.admin.actions import TaskAndScores
 from ..store.admin.walk import Part, whereabouts
 from ..store.paging import chunked
@@ -14,11 +14,14 @@ from . import actions
 from .filter import Filter
 from .places import Count, Failed, Running, Waiting
 
+if TYPE_CHECKING:
+    from ..api.base import Base
+
 # Tells this process's workers of a change. Returns for each task whether it now will not start.
 Note = Callable[[Change, Changed], list[bool]]
 
-# With one of these, a filter is about some of a task's members, and the others stay.
-_SPARES_OTHER_RUNS = {"state", "due_after", "due_before", "group", "failed_before"}
+# A filter with any other condition is about some of a task's members, and the others stay.
+_ABOUT_WHOLE_TASKS = {"handler_name", "info", "match", "where", "error"}
 
 
 def removing(tasks: list[wire.Entry], reach: str) -> Change:
@@ -31,15 +34,15 @@ def removing(tasks: list[wire.Entry], reach: str) -> Change:
 class Removal:
     """One removal. `reach` is how whole tasks are removed; remove.lua lists the values."""
 
-    def __init__(self, store: Store, wanted: Filter, note: Note, reach: str = "everywhere") -> None:
+    def __init__(self, scheduler: "Base", wanted: Filter, reach: str = "everywhere") -> None:
         wanted.check_for_removal()
-        self._store = store
+        self._store = store = scheduler._store
         self._wanted = wanted
-        self._note = note
+        self._note: Note = scheduler._supervisor.note
         self._record = actions.BulkRecord(store, "removed", wanted)
         self._reach = reach
-        self._takes_whole_tasks = not wanted.given.keys() & _SPARES_OTHER_RUNS
-        self._places = {kind.state: kind(store, wanted) for kind in (Waiting, Running, Failed)}
+        self._takes_whole_tasks = wanted.given.keys() <= _ABOUT_WHOLE_TASKS
+        self._places = {kind.name: kind(store, wanted) for kind in (Waiting, Running, Failed)}
         self._tickets: set[bytes] = set()  # A claimed task can be met more than once.
         self.removed = Count()
 

@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, TextIO, TypeVar
@@ -157,7 +157,7 @@ def _checked_tasks(file: TextIO, tally: _Contents, schedules: IO[str]) -> Iterat
 def import_(file: TextIO, keep_existing: bool, dry_run: bool) -> None:
     """Restore a backup from FILE, or from standard input. All of it is checked first."""
     admin, tally = Admin(connect()), _Contents()
-    with Restoration() as tasks, tempfile.TemporaryFile("w+") as schedules:
+    with closing(Restoration()) as tasks, tempfile.TemporaryFile("w+") as schedules:
         tasks.read(_progress(_checked_tasks(file, tally, schedules), "Checking", None))
         if tally.has_data:
             admin.check_import_of_data()

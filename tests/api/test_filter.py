@@ -9,8 +9,8 @@ import pytest
 from freezegun import freeze_time
 
 from antelope_scheduler import InvalidValue, Schedule, Skip
-from antelope_scheduler.admin import Admin
-from antelope_scheduler.admin.filter import Filter, parse_where
+from antelope_scheduler.admin import Admin, search
+from antelope_scheduler.admin.filter import Conditions, Filter, parse_where
 
 from ..support import KEY, PAST
 
@@ -249,3 +249,39 @@ def test_a_match_that_is_moved_during_a_read_comes_once(make, proxy, db):
     db.zadd(KEY, {f"mail:{n}": PAST + n for n in range(4000)} | {"mail:wanted": PAST + 500.5})
     proxy.before_request = lambda sent: b"ZMSCORE" in sent and db.zadd(KEY, {"mail:wanted": LATER})
     assert infos(make(proxy.url).list_tasks(match="wanted")) == ["wanted"]
+
+
+FITS_NOTHING = {
+    "handler_name": "other",
+    "state": "postponed",
+    "match": "other",
+    "where": {"other": 1},
+    "info": "other",
+    "error": "other",
+    "due_after": LATER * 2,
+    "due_before": 1,
+    "group": "other",
+    "failed_before": datetime(1971, 1, 1, tzinfo=UTC),
+}
+
+
+def test_no_place_ignores_a_condition(make, gate):
+    assert FITS_NOTHING.keys() == {"handler_name", "state", *Conditions.__annotations__}
+    scheduler = make(history=10)
+    scheduler.set_handler("bad", raising, retries=0)
+    scheduler.set_handler("again", raising, wait=3600)
+    scheduler.set_handler("slow", gate)
+    scheduler.add_tasks([("bad", PAST, "t"), ("bad", PAST, "k"), ("again", PAST, "t")])
+    scheduler.run_tasks()
+    scheduler.purge_failed(error="KeyError")
+    scheduler.save_schedule(Schedule("r", "@yearly", "bad", missed=Skip()))
+    scheduler.add_tasks([("slow", PAST, "a"), ("slow", LATER, "b")])
+    scheduler.move_task("slow", LATER + 1, "b")
+    scheduler.enable_listener()
+    gate.entered.wait(1)
+    for kind in (kind for kinds in search._PLACES.values() for kind in kinds):
+        assert any(page.entries for page in kind(scheduler._store, Filter()).scan())
+        for name, value in FITS_NOTHING.items():
+            place = kind(scheduler._store, Filter(**{name: value}))
+            found = [each for page in place.scan() for each in place.describe(page.entries)]
+            assert found == [], (kind, name)
