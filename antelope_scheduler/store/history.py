@@ -1,11 +1,10 @@
-"""The entries of the history. Each is cut to a fixed size, so their count bounds their bytes.
+"""The entries of the history. Each is cut to a limited size, so their count bounds their bytes.
 
 An entry is a JSON array of an `Attempt`'s fields without its task, a newline, and then the task.
 Release 0.3.0 cannot read an array with more fields.
 """
 
 import json
-from itertools import accumulate
 from typing import NamedTuple
 
 from ..model import error_text, wire
@@ -14,7 +13,7 @@ from ..model.outcomes import Outcome
 
 KEPT_BYTES = 1000  # So much of a task is kept.
 _SHORT_FIELD = 300  # bytes of JSON, with the field's name
-_KEPT_FIELDS = 4000  # bytes
+_KEPT_FIELDS = 2**16  # bytes
 _KEPT_ERROR = 200  # So many characters of an error's one-line form are kept.
 _INFINITE = (b"inf", b"-inf")  # JSON has no such numbers.
 
@@ -76,31 +75,32 @@ def decode(entry: bytes) -> Attempt:
 def cut(task: bytes) -> tuple[bytes, str]:
     """What any of the histories keeps of a task and, unless that is all of it, its digest.
 
-    Of a long task it is the start, and then the info's short fields as a JSON object.
+    Of a long task it is the start, and then the info's short fields as a JSON object. If those do
+    not all fit, none of the info is kept, as `forget` could not tell whose it is.
     """
     if len(task) <= KEPT_BYTES:
         return task, ""
-    fields = _short_fields(task.partition(b":")[2])
-    return task[:KEPT_BYTES] + (b"\n{%b}" % fields if fields else b""), wire.digest(task).decode()
+    name, _, info = task.partition(b":")
+    fields, digest = _short_fields(info), wire.digest(task).decode()
+    if len(fields) > _KEPT_FIELDS:
+        return name[: KEPT_BYTES - 1] + b":", digest
+    return b"%b\n{%b}" % (task[:KEPT_BYTES], fields), digest
 
 
 def parts(kept: bytes) -> tuple[bytes, bytes]:
-    """The start and the short fields of a task that was cut."""
+    """The start and the short fields of a task that was cut. Version 3 kept no fields."""
     return kept[:KEPT_BYTES], kept[KEPT_BYTES + 1 :]
 
 
 def _short_fields(info: bytes) -> bytes:
-    """If there are too many, the shortest are kept, as ids are short."""
-    colon = ": " if b'": ' in info[:KEPT_BYTES] else ":"  # so that `match` finds the same text
+    """A field counts as short, too, if all of it is in the start that is kept."""
+    start = info[:KEPT_BYTES]
+    colon = ": " if b'": ' in start else ":"  # so that `match` finds the same text
     texts = [
         json.dumps({name: value}, ensure_ascii=False, separators=(",", colon))[1:-1]
         for fields in top_levels(info)
         for name, value in fields.items()
-        if not (isinstance(value, str | list) and len(value) > _SHORT_FIELD)
+        if not (isinstance(value, str | list) and len(value) > KEPT_BYTES)
     ]
-    encoded = sorted((text.encode(errors="backslashreplace") for text in texts), key=len)
-    sizes = accumulate(len(text) + 1 for text in encoded)
-    pairs = zip(encoded, sizes, strict=True)
-    return b",".join(
-        text for text, size in pairs if len(text) <= _SHORT_FIELD and size <= _KEPT_FIELDS
-    )
+    encoded = (text.encode(errors="backslashreplace") for text in texts)
+    return b",".join(text for text in encoded if len(text) <= _SHORT_FIELD or text in start)

@@ -397,3 +397,43 @@ def test_a_text_that_was_pasted_with_blanks_around_it_is_forgotten(make):
     scheduler.declare_handler("mail")
     scheduler.add_task("mail", LATER, info(THEIRS))
     assert scheduler.forget(match=f" {THEIRS}\n").waiting == 1
+
+
+@pytest.mark.parametrize("others", [{}, {"userId": 8}], ids=["alone", "beside their own"])
+def test_an_id_that_is_only_nested_in_a_long_info_is_somebody_elses(make, others):
+    scheduler = make(history=10)
+    scheduler.set_handler("mail", lambda info: None)
+    nested = json.dumps({"invitedBy": {"userId": 7, "pad": "x" * 2000}, **others})
+    scheduler.add_task("mail", LATER, nested)
+    scheduler.remove_tasks("mail")
+    scheduler.add_task("mail", 0, nested)
+    scheduler.run_tasks()
+    assert scheduler.forget(where={"userId": 7}).total == 0
+    assert len([*scheduler.list_attempts(), *scheduler.list_actions(info=nested)]) == 2
+
+
+@pytest.mark.parametrize(("fields", "found"), [(900, 1), (9000, 0)])
+def test_an_id_behind_many_short_fields_leaves_nothing_of_theirs(make, db, fields, found):
+    scheduler = make(history=10)
+    scheduler.set_handler("mail", lambda info: None)
+    theirs = info(THEIRS, **{f"f{n}": 0 for n in range(fields)}, customerId=4711)
+    scheduler.add_task("mail", 0, theirs)
+    scheduler.run_tasks()
+    assert len([*scheduler.list_attempts("mail", info=theirs)]) == 1
+    assert scheduler.forget(where={"customerId": 4711}).history == found
+    assert THEIRS not in everything(db)
+
+
+def test_a_long_field_at_the_start_of_a_long_info_is_forgotten(make):
+    scheduler = make(history=10)
+    scheduler.set_handler("mail", lambda info: None)
+    scheduler.add_task("mail", 0, info("a" * 500, pad="x" * 2000))
+    scheduler.run_tasks()
+    assert scheduler.forget(where={"to": "a" * 500}).history == 1
+
+
+def test_an_entry_that_was_cut_without_its_fields_is_judged_by_its_start(leased, db):
+    for user in (7, 70):
+        task = f"mail:{info(OTHER, shop=1, user=user, pad='x' * 2000)}"[:1000]
+        db.zadd(leased._store.keys.history, {f'[1,1,"done","w",1,0.5,"","{user:016}"]\n{task}': 1})
+    assert leased.forget(where={"shop": 1, "user": 7}).history == 1
