@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator
 from itertools import repeat
-from typing import Any
+from typing import Any, TypedDict, Unpack
 from weakref import WeakSet
 
 from ..admin import actions, inspection
@@ -23,6 +23,7 @@ from ..store.connection.settings import KEEP, Folder, Settings
 from ..store.queue import Change, Changed
 from ..store.steps import StepResult
 from ..worker.batch import withdraw
+from ..worker.options import check_keywords
 from ..worker.supervisor import Supervisor
 from . import inheritance
 from .courier import Courier
@@ -30,24 +31,24 @@ from .courier import Courier
 _SCHEDULERS: "WeakSet[Base]" = WeakSet()
 
 
+class ConnectionOptions(TypedDict, total=False):
+    """The keywords of `configure` and `Scheduler`. `Settings` has their defaults and checks."""
+
+    client: Client | None
+    key: str
+    channel: str | None
+    atomic_claim: bool
+    max_failed: int | None
+    history: int
+    embedded: Folder | None
+
+
 class Base:
     """A `Scheduler` with none of its calls but `configure`."""
 
-    def __init__(
-        self,
-        url: str | None = None,
-        *,
-        client: Client | None = None,
-        key: str = Settings.key,
-        channel: str | None = None,
-        atomic_claim: bool = True,
-        max_failed: int | None = None,
-        history: int = 0,
-        embedded: Folder | None = None,
-    ) -> None:
-        self._settings = Settings(
-            url, client, key, channel, atomic_claim, max_failed, history, embedded
-        )
+    def __init__(self, url: str | None = None, **options: Unpack[ConnectionOptions]) -> None:
+        check_keywords(options, ConnectionOptions, "an argument of configure")
+        self._settings = Settings(url, **options)
         # This guards `_settings` and the two below, which follow it. It is reentrant, as a signal
         # handler may call `shutdown`.
         self._lock = threading.RLock()
@@ -73,30 +74,10 @@ class Base:
         self._courier = Courier(self._apply_first)
         _SCHEDULERS.add(self)
 
-    def configure(
-        self,
-        url: str | None = KEEP,
-        *,
-        client: Client | None = KEEP,
-        key: str = KEEP,
-        channel: str | None = KEEP,
-        atomic_claim: bool = KEEP,
-        max_failed: int | None = KEEP,
-        history: int = KEEP,
-        embedded: Folder | None = KEEP,
-    ) -> None:
+    def configure(self, url: str | None = KEEP, **options: Unpack[ConnectionOptions]) -> None:
         """Choose the server and the queue, without connecting. What is left out stays as it is."""
-        settings = self._settings.changed(
-            url=url,
-            client=client,
-            key=key,
-            channel=channel,
-            atomic_claim=atomic_claim,
-            max_failed=max_failed,
-            history=history,
-            embedded=embedded,
-        )
-        self._use(settings)
+        check_keywords(options, ConnectionOptions, "an argument of configure")
+        self._use(self._settings.changed(url=url, **options))
 
     def _use(self, settings: Settings) -> None:
         forks.notice()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sized
 from datetime import datetime
-from typing import TypeVar, Unpack
+from typing import TypedDict, TypeVar, Unpack
 
 from ..admin import Admin, actions
 from ..admin.filter import Conditions, Filter, State, Where, stored_task
@@ -28,7 +28,7 @@ from ..schedules.schedule import Schedule
 from ..schedules.views import ScheduleRecord
 from ..store.paging import Ahead
 from ..store.queue import Change
-from ..worker.options import Options, WorkerOptions
+from ..worker.options import WorkerOptions
 from . import adding
 from .adding import NewTask, Replace
 from .base import check_limit
@@ -36,6 +36,15 @@ from .incidents import IncidentCalls
 
 Function = TypeVar("Function", bound=HandlerFunction)
 Alert = TypeVar("Alert", bound=OnFailure)
+
+
+class HandlerOptions(TypedDict, total=False):
+    """The keywords of `set_handler`, which the decorators hand on to it."""
+
+    retries: int
+    wait: Duration | WaitStrategy
+    timeout: Duration | None
+    limit: Limit | None
 
 
 class Calls(IncidentCalls):
@@ -58,22 +67,14 @@ class Calls(IncidentCalls):
         self._supervisor.refresh()
 
     def handler(
-        self,
-        name: str,
-        *,
-        retries: int = wire.NODE_RETRIES,
-        wait: Duration | WaitStrategy = DEFAULT_WAIT,
-        timeout: Duration | None = None,
-        limit: Limit | None = None,
+        self, name: str, **options: Unpack[HandlerOptions]
     ) -> Callable[[Function], Function]:
         """`set_handler` as a decorator."""
         if callable(name):
             raise InvalidType('@handler needs the name of its tasks; write @handler("name")')
 
         def register(function: Function) -> Function:
-            self.set_handler(
-                name, function, retries=retries, wait=wait, timeout=timeout, limit=limit
-            )
+            self.set_handler(name, function, **options)
             return function
 
         return register
@@ -180,7 +181,7 @@ class Calls(IncidentCalls):
 
     def run_tasks(self, *, raise_errors: bool = False) -> int:
         """Run each task that is due now, once, in this thread. Returns the number of attempts."""
-        return self._supervisor.begin_run(Options(), raise_errors=raise_errors)()
+        return self._supervisor.begin_run({}, raise_errors=raise_errors)()
 
     def update_timer(self) -> None:
         """Make the listener look for due tasks. If there is none, run them here and start one."""
@@ -188,7 +189,7 @@ class Calls(IncidentCalls):
 
     def enable_listener(self, **worker_options: Unpack[WorkerOptions]) -> None:
         """Run tasks in the background. This does not keep the process alive; `Worker.run` does."""
-        self._supervisor.enable_listener(Options.of(worker_options))
+        self._supervisor.enable_listener(worker_options)
 
     def disable_listener(self) -> None:
         """Stop claiming tasks, without waiting for the running ones."""

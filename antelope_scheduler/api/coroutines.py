@@ -11,7 +11,7 @@ from ..model.clock import Duration
 from ..model.outbox import refuse_in_transaction
 from ..store.paging import chunked
 from ..store.queue import Change
-from ..worker.options import Options, WorkerOptions
+from ..worker.options import WorkerOptions
 from ..worker.running.loop import running_loop, watches_ended
 from ..worker.runtime import Runtime
 from . import adding
@@ -163,7 +163,7 @@ class AsyncScheduler:
         """Run tasks in the background: `async def` handlers on this loop, others in threads."""
 
         def enable(loop: asyncio.AbstractEventLoop) -> None:
-            self._supervisor.enable_listener(Options.of(worker_options), loop)
+            self._supervisor.enable_listener(worker_options, loop)
 
         return self._on_loop(lambda loop: self._courier.submit(partial(enable, loop)).result())
 
@@ -184,7 +184,7 @@ class AsyncScheduler:
 
         def start(loop: asyncio.AbstractEventLoop) -> Async[int]:
             options: dict[str, Any] = {"raise_errors": raise_errors, "on_start": worker.set_result}
-            begin = partial(self._supervisor.begin_run, Options(), loop, **options)
+            begin = partial(self._supervisor.begin_run, {}, loop, **options)
             return finish(self._courier.submit_long(begin))
 
         async def finish(call: Call) -> int:

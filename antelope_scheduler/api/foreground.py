@@ -3,14 +3,14 @@
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from types import FrameType
+from typing import Unpack
 
-from ..model.clock import Duration
 from ..model.errors import InvalidType, SchedulerError
 from ..model.logs import log
-from ..worker.options import Options
+from ..worker.options import WorkerOptions, check_keywords
 from ..worker.runtime import Runtime
 from .scheduler import Scheduler, default_scheduler
 
@@ -19,24 +19,15 @@ class Worker:
     """Runs a scheduler's tasks and schedules. Making one starts nothing."""
 
     def __init__(
-        self,
-        scheduler: Scheduler | None = None,
-        *,
-        concurrency: float = Options.concurrency,
-        poll_interval: Duration = Options.poll_interval,
-        maintenance_interval: Duration = Options.maintenance_interval,
-        drain_timeout: Duration = Options.drain_timeout,
-        lease: Duration = Options.lease,
-        handlers: Iterable[str] | None = None,
+        self, scheduler: Scheduler | None = None, **worker_options: Unpack[WorkerOptions]
     ) -> None:
         if not isinstance(scheduler, Scheduler | None):
             raise InvalidType(
                 f"a {type(scheduler).__name__} is not a Scheduler; leave it out for the default one"
             )
+        check_keywords(worker_options, WorkerOptions, "a worker option")
         self._supervisor = (scheduler or default_scheduler)._supervisor
-        self._options = Options(
-            concurrency, poll_interval, maintenance_interval, drain_timeout, lease, handlers
-        )
+        self._options = worker_options
         self._runtime: Runtime | None = None
         self._running = self._has_run = self._stop_asked = False
 

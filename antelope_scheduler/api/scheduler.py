@@ -3,14 +3,12 @@
 import sys
 from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar
+from typing import TYPE_CHECKING, ParamSpec, Protocol, TypeVar, Unpack
 
-from ..model import wire
-from ..model.clock import Duration
 from ..model.errors import InvalidType, InvalidValue
-from ..model.handlers import DEFAULT_WAIT, HandlerFunction, InfoCheck, WaitStrategy
+from ..model.handlers import HandlerFunction, InfoCheck
 from ..model.limits import Limit
-from .calls import Calls
+from .calls import Calls, HandlerOptions
 from .coroutines import AsyncScheduler
 
 if TYPE_CHECKING:
@@ -34,14 +32,7 @@ class Scheduler(Calls):
         return AsyncScheduler(self)
 
     def typed_handler(
-        self,
-        name: str,
-        *,
-        key: str | Sequence[str],
-        retries: int = wire.NODE_RETRIES,
-        wait: Duration | WaitStrategy = DEFAULT_WAIT,
-        timeout: Duration | None = None,
-        limit: Limit | None = None,
+        self, name: str, *, key: str | Sequence[str], **options: Unpack[HandlerOptions]
     ) -> TypedDecorator:
         """A decorator for a handler that takes typed arguments. Needs the `typed` extra.
 
@@ -50,12 +41,13 @@ class Scheduler(Calls):
 
         def register(run: HandlerFunction, check: InfoCheck) -> None:
             key_names = [key] if isinstance(key, str) else key
+            limit = options.get("limit")
             if isinstance(limit, Limit) and limit.by and limit.by not in key_names:
                 raise InvalidValue(
                     f"the limit of typed handler {name!r} goes by {limit.by!r}, which is not in "
                     "its key, and only the key is in a task's info; add that parameter to key="
                 )
-            self.set_handler(name, run, retries=retries, wait=wait, timeout=timeout, limit=limit)
+            self.set_handler(name, run, **options)
             self._registry.set_info_check(name, check)
 
         return self._typed_decorator(name, key, register)

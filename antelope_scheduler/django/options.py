@@ -1,18 +1,17 @@
 """Reading the dicts in Django's settings."""
 
-import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from django.conf import settings
 from django.core.exceptions import ImproperlyConfigured
 
-from ..api.scheduler import default_scheduler
+from ..api.base import ConnectionOptions
 from ..model.errors import InvalidValue
 from ..store.connection.settings import Settings
 
 SETTING = "ANTELOPE_SCHEDULER"
-_ARGUMENTS = list(inspect.signature(default_scheduler.configure).parameters)
+_ARGUMENTS = ["url", *ConnectionOptions.__annotations__]
 
 
 class Setting(NamedTuple):

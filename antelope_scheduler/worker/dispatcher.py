@@ -15,7 +15,7 @@ from .drain import Drain
 from .inbox import Inbox
 from .lifecycle import Lifecycle
 from .mode import Mode
-from .options import CheckedOptions
+from .options import Options
 from .running.slots import Slots
 from .services.records import Records
 
@@ -27,7 +27,7 @@ _LONGEST_SLEEP_IN_DRAIN = 0.05
 class Dispatcher:
     """It gives each part its turn. The parts keep their own state and their own timers."""
 
-    options: CheckedOptions
+    options: Options
     mode: Mode
     inbox: Inbox
     lifecycle: Lifecycle

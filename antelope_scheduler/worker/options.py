@@ -2,8 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import TypedDict
+from typing import Any, TypedDict, cast
 
 from ..model import clock
 from ..model.clock import Duration
@@ -25,38 +24,25 @@ class WorkerOptions(TypedDict, total=False):
     handlers: Iterable[str] | None
 
 
-@dataclass(frozen=True)
 class Options:
-    concurrency: float = 1
-    poll_interval: Duration = 1
-    maintenance_interval: Duration = 1
-    drain_timeout: Duration = 30
-    lease: Duration = 30
-    handlers: Iterable[str] | None = None
+    """A worker's options, checked. The values here are the defaults, and times are in seconds."""
 
-    @classmethod
-    def of(cls, given: WorkerOptions) -> "Options":
-        known = WorkerOptions.__annotations__
-        for name in given.keys() - known:
-            raise InvalidType(f"{name!r} is not a worker option; use one of {', '.join(known)}")
-        return cls(**given)
+    concurrency = 1
+    poll_interval: float = 1
+    maintenance_interval: float = 1
+    drain_timeout: float = 30
+    lease: float = 30
+    only: frozenset[bytes] | None = None  # These are the names that were given as `handlers`.
 
-
-class CheckedOptions:
-    def __init__(self, given: Options, registry: Registry) -> None:
-        problem = f"concurrency {given.concurrency!r} is not a finite number; pass one such as 4"
-        if not clock.is_number(given.concurrency):
-            raise InvalidType(problem)
-        if not math.isfinite(given.concurrency):
-            raise InvalidValue(problem)
-        self.concurrency = max(1, math.floor(given.concurrency))
-        self.poll_interval = clock.seconds("poll_interval", given.poll_interval, allow_zero=False)
-        self.maintenance_interval = clock.seconds(
-            "maintenance_interval", given.maintenance_interval, allow_zero=False
-        )
-        self.drain_timeout = clock.seconds("drain_timeout", given.drain_timeout)
-        self.lease = clock.seconds("lease", given.lease, allow_zero=False)
-        self.only = None if given.handlers is None else _check_names(given.handlers, registry)
+    def __init__(self, given: WorkerOptions, registry: Registry) -> None:
+        check_keywords(given, WorkerOptions, "a worker option")
+        for name, value in cast(dict[str, Any], given).items():
+            if name == "concurrency":
+                self.concurrency = _check_concurrency(value)
+            elif name == "handlers":
+                self.only = None if value is None else _check_names(value, registry)
+            else:
+                setattr(self, name, clock.seconds(name, value, allow_zero=name == "drain_timeout"))
         for handler in self._named(registry.snapshot()).values():
             if _cannot_run(handler):
                 raise SchedulerError(_NEEDS_REAL_THREADS % handler.name)
@@ -74,11 +60,27 @@ class CheckedOptions:
         return handlers if self.only is None else {name: handlers[name] for name in self.only}
 
 
+def check_keywords(given: Iterable[str], declared: type, what: str) -> None:
+    """Python does not hold a call to the `TypedDict` that declares its keywords."""
+    known = declared.__annotations__
+    for name in set(given).difference(known):
+        raise InvalidType(f"{name!r} is not {what}; use one of {', '.join(known)}")
+
+
+def _check_concurrency(given: Any) -> int:
+    problem = f"concurrency {given!r} is not a finite number; pass one such as 4"
+    if not clock.is_number(given):
+        raise InvalidType(problem)
+    if not math.isfinite(given):
+        raise InvalidValue(problem)
+    return max(1, int(given))
+
+
 def _cannot_run(handler: Handler) -> bool:
     return handler.is_async and threads_are_greenlets()
 
 
-def _check_names(names: Iterable[str], registry: Registry) -> frozenset[bytes]:
+def _check_names(names: object, registry: Registry) -> frozenset[bytes]:
     if isinstance(names, str) or not isinstance(names, Iterable):
         raise InvalidType(f"handlers {names!r} is not a list of names; pass [{names!r}]")
     only = frozenset(map(registry.known, names))

@@ -30,7 +30,7 @@ from .drain import Drain, Timeouts
 from .inbox import Inbox
 from .lifecycle import Lifecycle
 from .mode import Mode
-from .options import CheckedOptions
+from .options import Options
 from .running.attempt import Caller
 from .running.judge import Judge
 from .running.loop import Host, Loop
@@ -53,7 +53,7 @@ class Runtime:
         store: Store,
         registry: Registry,
         timetable: Timetable,
-        options: CheckedOptions,
+        options: Options,
         host: Host,
         on_end: Callable[["Runtime"], None],
         mode: Mode,

@@ -23,7 +23,7 @@ from ..store import Store
 from ..store.queue import Change, Changed, Failure
 from . import batch
 from .mode import Mode, Once
-from .options import CheckedOptions, Options
+from .options import Options, WorkerOptions
 from .running.loop import Host, running_loop
 from .runtime import Runtime, begin_drain
 from .task import Task, current_task
@@ -84,7 +84,7 @@ class Supervisor:
 
     def start_worker(
         self,
-        given: Options,
+        given: WorkerOptions,
         host: Host = None,
         *,
         on_start: OnStart = lambda _: None,
@@ -100,7 +100,7 @@ class Supervisor:
 
     def begin_run(
         self,
-        given: Options,
+        given: WorkerOptions,
         host: Host = None,
         *,
         raise_errors: bool = False,
@@ -151,7 +151,7 @@ class Supervisor:
         self._register(worker)
         return finish
 
-    def enable_listener(self, options: Options, host: Host = None) -> None:
+    def enable_listener(self, options: WorkerOptions, host: Host = None) -> None:
         with self._listener_lock:
             listener = self._listener
             if listener is None or listener.stopping or listener.loop.ending:
@@ -169,13 +169,13 @@ class Supervisor:
         # A handler's own worker may be draining, and then no new listener must be started.
         if self.is_listening() or (task and task._batch.worker_id in ours):
             return self.refresh
-        stops, run = self._stops, self.begin_run(Options(), host)
+        stops, run = self._stops, self.begin_run({}, host)
 
         def finish() -> None:
             run()
             with self._listener_lock:
                 if stops == self._stops:  # A stop that came meanwhile is not undone.
-                    self.enable_listener(Options(), host)
+                    self.enable_listener({}, host)
 
         return finish
 
@@ -210,15 +210,15 @@ class Supervisor:
                 raise
             log.error("Delivering the outbox failed; running the tasks anyway: %s", error)
 
-    def _check(self, given: Options) -> CheckedOptions:
+    def _check(self, given: WorkerOptions) -> Options:
         refuse_in_transaction("running tasks")
         if IMPORTING.get():
             raise SchedulerError(
                 'the module runs tasks itself; put that call under `if __name__ == "__main__":`'
             )
-        return CheckedOptions(given, self._registry)
+        return Options(given, self._registry)
 
-    def _new(self, store: Store, options: CheckedOptions, host: Host, **more: Any) -> Runtime:
+    def _new(self, store: Store, options: Options, host: Host, **more: Any) -> Runtime:
         parts = store, self._registry, self._timetable, options, host, self._ended
         return Runtime(*parts, outbox=self._outbox(), **more)
 

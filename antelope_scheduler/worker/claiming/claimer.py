@@ -13,7 +13,7 @@ from ...store.leases import Claimed, Lease, Leases, Request
 from ..batch import BATCHES, Batch
 from ..batches import Batches
 from ..mode import Mode
-from ..options import CheckedOptions
+from ..options import Options
 from ..running.slots import LoopSlots
 from ..services.background import Relay
 from ..task import current_task
@@ -34,7 +34,7 @@ class Claimer:
     _worker_id: str
     _store: Store
     _leases: Leases
-    _options: CheckedOptions
+    _options: Options
     _mode: Mode
     _handlers: Handlers
     _batches: Batches

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ...model.handlers import Observer, Registered, Registry
 from ...store import Store
 from ...store.lanes import NO_VALUE, Visit
-from ..options import CheckedOptions
+from ..options import Options
 from ..task import Wrapped
 
 
@@ -17,7 +17,7 @@ class Handlers:
     _store: Store
     _own_store: Store  # Its calls give up sooner.
     _registry: Registry
-    _options: CheckedOptions
+    _options: Options
     _observers: Sequence[Observer]
 
     def __post_init__(self) -> None:

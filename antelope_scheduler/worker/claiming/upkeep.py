@@ -8,7 +8,7 @@ from ...model.logs import Outage, is_unreachable, log
 from ...store.leases import Leases
 from ..batch import Batch
 from ..batches import Batches
-from ..options import CheckedOptions
+from ..options import Options
 from ..task import Cancelled
 from .pace import Pace
 
@@ -24,7 +24,7 @@ class Upkeep:
         leases: Leases,
         batches: Batches,
         pace: Pace,
-        options: CheckedOptions,
+        options: Options,
         *,
         recovers: bool,
     ) -> None:

@@ -12,7 +12,7 @@ from ...store import Store, roster, signatures
 from ...store.leases import Leases
 from ...version import __version__
 from ..claiming.upkeep import Upkeep
-from ..options import CheckedOptions
+from ..options import Options
 
 _RENEW_AFTER = 9  # The first message after so many seconds renews the entry, and tidies the keys.
 _LEAST_PERIOD = 10
@@ -27,7 +27,7 @@ class Presence:
     _leases: Leases
     _upkeep: Upkeep
     _registry: Registry
-    _options: CheckedOptions
+    _options: Options
 
     def __post_init__(self) -> None:
         self._started_at = now_ms()
