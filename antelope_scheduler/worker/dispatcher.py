@@ -12,7 +12,7 @@ from .batches import Batches
 from .claiming.claimer import Claimer
 from .claiming.upkeep import Upkeep
 from .drain import Drain
-from .inbox import Inbox
+from .inbox import Inbox, Look, Message
 from .lifecycle import Lifecycle
 from .mode import Mode
 from .options import Options
@@ -85,20 +85,22 @@ class Dispatcher:
             return []
         return self.batches.wait_for_loop(now)
 
-    def _collect(self, told: list[Batch], now: float, stopping: bool) -> None:
-        """Take in what has happened in this process. `told` has the batches with new outcomes."""
-        if self.inbox.everywhere.take():
+    def _collect(self, told: list[Message], now: float, stopping: bool) -> None:
+        """Take in what has happened in this process."""
+        if Look.EVERYWHERE in told:
             self.claimer.start_over()
             self.upkeep.check_soon()  # A worker that claims nothing needs the news of schedules.
-        if self.inbox.new_tasks.take():
+        if Look.FOR_NEW_TASKS in told:
             self.claimer.heard_of_tasks()
             self.upkeep.check_soon()  # The wake-up may be about a schedule, which a reply tells of.
-        self.claimer.reopen(self.inbox.take_reopened())
+        for reasons in (each for each in told if isinstance(each, tuple)):
+            self.claimer.reopen(list(reasons))
         if stopping and self.drain.stop_overdue(now):
             self.upkeep.note_leaving()
         # A slot may be stuck in a later task before it has told of those that it has finished.
         everything = stopping or now >= self.upkeep.heartbeat_at
-        reported = self.batches.report(self.batches if everything else told)
+        with_outcomes = (each for each in told if isinstance(each, Batch))
+        reported = self.batches.report(self.batches if everything else with_outcomes)
         closed = self.batches.close_late(math.inf if stopping else now)
         if self.batches.report(closed) or reported:
             self.claimer.look_now()

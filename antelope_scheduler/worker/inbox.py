@@ -1,57 +1,35 @@
 """How other threads, and signal handlers, wake the dispatcher."""
 
-from collections import deque
 from contextlib import suppress
+from enum import Enum, auto
 from queue import Empty, SimpleQueue
 
 from .batch import Batch
 
 
-class _Flag:
-    """Any thread raises it. The dispatcher lowers it before it acts, so no raising is lost."""
+class Look(Enum):
+    FOR_NEW_TASKS = auto()
+    EVERYWHERE = auto()  # What the worker knows about the queue may be wrong.
 
-    is_raised = False
 
-    def take(self) -> bool:
-        if not self.is_raised:
-            return False
-        self.is_raised = False
-        return True
+Reasons = tuple[bytes, ...]  # These reasons for holding tasks back may have gone.
+# A batch comes when it has new outcomes. None only wakes the dispatcher, to see what has changed.
+Message = Batch | Look | Reasons | None
 
 
 class Inbox:
     def __init__(self) -> None:
-        self._queue: SimpleQueue[Batch | None] = SimpleQueue()
-        self._reopened: deque[bytes] = deque()
-        self.new_tasks = _Flag()
-        self.everywhere = _Flag()
+        self._queue: SimpleQueue[Message] = SimpleQueue()
 
-    # What any thread may do.
-
-    def tell(self, batch: Batch | None = None) -> None:
-        """This batch has new outcomes, or something else has changed."""
-        self._queue.put(batch)
+    def tell(self, message: Message = None) -> None:
+        """Safe in any thread, and in a signal handler."""
+        self._queue.put(message)
 
     def look(self) -> None:
-        """There may be new tasks in the queue."""
-        if not self.new_tasks.is_raised:
-            self.new_tasks.is_raised = True
-            self.tell()
+        self.tell(Look.FOR_NEW_TASKS)
 
-    def look_everywhere(self) -> None:
-        """What the worker knows about the queue may be wrong."""
-        self.everywhere.is_raised = True
-        self.tell()
-
-    def reopen(self, reasons: list[bytes]) -> None:
-        """These reasons for holding tasks back may have gone."""
-        self._reopened.extend(reasons)
-        self.tell()
-
-    # What the dispatcher does.
-
-    def wait(self, seconds: float) -> list[Batch]:
-        """Returns the batches that it was told of."""
+    def wait(self, seconds: float) -> list[Message]:
+        """For the dispatcher. Returns each message once, however often it came."""
         told = []
         # Even a wait of no length lets a slot take the GIL, and the next claim would go out late.
         if seconds > 0:
@@ -59,7 +37,4 @@ class Inbox:
                 told.append(self._queue.get(timeout=seconds))
         while not self._queue.empty():
             told.append(self._queue.get())
-        return [batch for batch in dict.fromkeys(told) if batch is not None]
-
-    def take_reopened(self) -> list[bytes]:
-        return [self._reopened.popleft() for _ in range(len(self._reopened))]
+        return list(dict.fromkeys(told))

@@ -11,6 +11,7 @@ from freezegun import freeze_time
 
 from antelope_scheduler import InvalidValue, Limit, Postpone, Scheduler
 from antelope_scheduler.cli import main
+from antelope_scheduler.worker.inbox import Look
 
 from ..support import KEY, PAST, PATIENCE, Calls, now_ms, until
 
@@ -177,7 +178,7 @@ def test_a_busy_worker_that_starts_over_sorts_the_tasks_again(leased, gate):
     [runtime] = leased._workers.running()
     claimer = runtime._dispatcher.claimer
     before = claimer._bookmarks
-    runtime._dispatcher.inbox.look_everywhere()
+    runtime._dispatcher.inbox.tell(Look.EVERYWHERE)
     until(lambda: claimer._bookmarks is not before and claimer._bookmarks._lanes)
 
 

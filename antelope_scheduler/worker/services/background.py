@@ -16,7 +16,7 @@ from ...store import Store
 from ...store.connection.refusals import is_refusal
 from ...store.connection.subscription import Subscription
 from ...store.leases import SLOW_CALL, Leases
-from ..inbox import Inbox
+from ..inbox import Inbox, Look
 
 # These are all in seconds.
 _LONGEST_SLEEP = 60
@@ -133,7 +133,7 @@ class Subscriber(Service):
             self._subscription = self._subscribe()
             if self._subscription is None:
                 return _RETRY_REFUSED
-            self._inbox.look_everywhere()  # Anything may have happened while we were not listening.
+            self._inbox.tell(Look.EVERYWHERE)  # Anything may have happened while we did not listen.
         try:
             updates = self._listen(self._subscription)
         except BaseException:
@@ -145,7 +145,7 @@ class Subscriber(Service):
     def _listen(self, subscription: Subscription) -> int:
         updates = subscription.updates(_LISTEN)
         if reasons := subscription.take_reopened():
-            self._inbox.reopen(reasons)
+            self._inbox.tell(tuple(reasons))
         if updates:
             self._inbox.look()
         # If it has heard nothing since a claim last found tasks, it may have missed their news.
