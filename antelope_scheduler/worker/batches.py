@@ -1,7 +1,7 @@
 """The batches that a worker has claimed, and when their outcomes are reported."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import takewhile
 
 from ..model.limits import START_WITHIN
@@ -21,9 +21,9 @@ OnOutcomes = Callable[[Batch, dict[int, Outcome]], None]
 class Batches:
     """The dispatcher owns it. Other threads may only iterate over it, or call `running`."""
 
-    def __init__(self, leases: Leases, pace: Pace, listeners: list[OnOutcomes]) -> None:
+    def __init__(self, leases: Leases, slots: int, listeners: Sequence[OnOutcomes]) -> None:
         self._leases = leases
-        self._pace = pace
+        self.pace = Pace(slots)  # It learns from these batches how large the next should be.
         self._listeners = listeners
         self._claimed: dict[bytes, Batch] = {}
         self._open: dict[bytes, Batch] = {}  # Their tasks may still start. The oldest is first.
@@ -51,7 +51,7 @@ class Batches:
 
     def wait_for_loop(self, now: float) -> list[Batch]:
         """Keep waiting coroutines for one more round trip. Returns their batches, to recheck."""
-        reply_at = now + self._pace.round_trip
+        reply_at = now + self.pace.round_trip
         # If the dispatcher was held up, what it knows of a batch is too old to go by.
         expiring = [
             batch
@@ -67,9 +67,9 @@ class Batches:
         late = list(takewhile(lambda batch: batch.start_by <= now, self._open.values()))
         if any(batch.has_untried for batch in late):
             late = list(self._open.values())  # The later ones go back too, to keep the order.
-            self._pace.forget()
+            self.pace.forget()
         elif late:
-            self._pace.slow_down()
+            self.pace.slow_down()
         # The oldest blocks the slots until it is closed, so it is closed last.
         for batch in reversed(late):
             batch.close()
@@ -95,7 +95,7 @@ class Batches:
         BATCHES.pop(batch.lease.id, None)
         if self._open.pop(batch.lease.id, None) is not None:
             batch.close()
-            self._pace.batch_took(len(batch), batch.slot_seconds)
+            self.pace.batch_took(len(batch), batch.slot_seconds)
 
 
 def _is_ready(batch: Batch) -> bool:

@@ -2,45 +2,89 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from functools import partial
 
 from ..model.clock import monotonic
+from ..model.handlers import Registry
 from ..model.logs import Outage
-from ..store.leases import Leases
+from ..model.outbox import Outbox
+from ..store import Store
 from .batch import Batch
 from .batches import Batches
 from .claiming.claimer import Claimer
+from .claiming.handlers import Handlers
 from .claiming.upkeep import Upkeep
 from .drain import Drain
 from .inbox import Inbox, Look, Message
 from .lifecycle import Lifecycle
 from .mode import Mode
 from .options import Options
+from .running.attempt import Caller
+from .running.judge import Judge
+from .running.loop import Loop
 from .running.slots import Slots
-from .services.records import Records
+from .services.background import Relay
+from .services.records import Alerts, Records
 
 _LONGEST_SLEEP = 0.5
 _LONGEST_SLEEP_IN_DRAIN = 0.05
 
 
-@dataclass
 class Dispatcher:
-    """It gives each part its turn. The parts keep their own state and their own timers."""
+    """It makes a worker's parts, and gives each its turn. They keep their own state and timers."""
 
-    options: Options
-    mode: Mode
-    inbox: Inbox
-    lifecycle: Lifecycle
-    leases: Leases
-    batches: Batches
-    claimer: Claimer
-    slots: Slots
-    upkeep: Upkeep
-    records: Records
-    drain: Drain
-    outage: Outage = field(default_factory=lambda: Outage("Claiming and settling tasks"))
-    awake_at: float = field(default_factory=monotonic)
-    _retry_at: float = 0  # After a failure, nothing is said to Redis until then.
+    def __init__(
+        self,
+        store: Store,
+        registry: Registry,
+        options: Options,
+        mode: Mode,
+        loop: Loop,
+        outbox: Outbox | None,
+    ) -> None:
+        self.options = options
+        self.mode = mode
+        self.inbox = inbox = Inbox()
+        self.lifecycle = lifecycle = Lifecycle(inbox.tell)
+        # It gives up on a dead connection while there is still time to renew.
+        patience = max(1, options.lease / 3) if store.settings.atomic_claim else math.inf
+        self.store = own_store = store.with_time_limit(patience)
+        self.leases = leases = own_store.leases(options.id, options.concurrency, options.lease)
+        self.relay = None
+        if outbox and store.settings.atomic_claim:
+            self.relay = Relay(store, outbox, leases, inbox, options.poll_interval)
+        self.alerts = Alerts(registry, loop)
+        self.records = Records(options.id, own_store, leases, self.alerts)
+        listeners = [mode.note_outcomes, self.records.note_outcomes]
+        self.batches = batches = Batches(leases, options.concurrency, listeners)
+        self.upkeep = upkeep = Upkeep(leases, batches, options, recovers=mode.stays)
+        self.drain = Drain(batches, lifecycle, loop)
+        judge = Judge(loop, lifecycle, partial(mode.clock_excess, own_store.clock))
+        self.slots = Slots(
+            Caller(loop, judge),
+            loop,
+            lifecycle,
+            options.concurrency,
+            mode.thread_context(),
+            inbox.tell,
+        )
+        self.handlers = handlers = Handlers(
+            store, own_store, registry, options, [*self.records.observers]
+        )
+        self.claimer = Claimer(
+            own_store,
+            leases,
+            options,
+            mode,
+            handlers,
+            batches,
+            upkeep,
+            self.slots.on_loop,
+            self.relay,
+        )
+        self.outage = Outage("Claiming and settling tasks")
+        self.awake_at = monotonic()
+        self._retry_at = 0.0  # After a failure, nothing is said to Redis until then.
 
     def run(self, after_pass: Callable[[], None]) -> None:
         """Returns once the worker has been stopped, and has no claimed task left."""

@@ -1,6 +1,10 @@
 """A worker's options, checked."""
 
 import math
+import os
+import re
+import secrets
+import socket
 from collections.abc import Iterable
 from typing import Any, TypedDict, cast
 
@@ -25,7 +29,7 @@ class WorkerOptions(TypedDict, total=False):
 
 
 class Options:
-    """A worker's options, checked. The values here are the defaults, and times are in seconds."""
+    """One worker's id and checked options. Here are their defaults, with times in seconds."""
 
     concurrency = 1
     poll_interval: float = 1
@@ -36,6 +40,8 @@ class Options:
 
     def __init__(self, given: WorkerOptions, registry: Registry) -> None:
         check_keywords(given, WorkerOptions, "a worker option")
+        hostname = re.sub(r"[^\w.-]", "", socket.gethostname(), flags=re.ASCII)
+        self.id = f"{hostname}-{os.getpid()}-{secrets.token_hex(4)}"
         for name, value in cast(dict[str, Any], given).items():
             if name == "concurrency":
                 self.concurrency = _check_concurrency(value)

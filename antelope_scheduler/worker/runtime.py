@@ -1,15 +1,8 @@
 """One worker from its start to its end: its threads, its drain and its health. It is not reused."""
 
-import math
-import os
-import re
-import secrets
-import socket
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from contextvars import copy_context
-from functools import partial
 
 from ..model.clock import monotonic
 from ..model.handlers import Observer, Registry
@@ -19,26 +12,13 @@ from ..model.outcomes import INTERRUPTED
 from ..schedules.timetable import Timetable
 from ..schedules.watch import Watch
 from ..store import Store
-from ..store.leases import Leases
-from .batches import Batches
-from .claiming.claimer import Claimer
-from .claiming.handlers import Handlers
-from .claiming.pace import Pace
-from .claiming.upkeep import Upkeep
 from .dispatcher import Dispatcher
-from .drain import Drain, Timeouts
-from .inbox import Inbox
-from .lifecycle import Lifecycle
+from .drain import Timeouts
 from .mode import Mode
 from .options import Options
-from .running.attempt import Caller
-from .running.judge import Judge
 from .running.loop import Host, Loop
-from .running.slots import Slots
-from .running.threads import Pool
-from .services.background import Relay, Service, Subscriber, Ticker
+from .services.background import Service, Subscriber, Ticker
 from .services.presence import Presence
-from .services.records import Alerts, Records
 from .task import current_task
 
 _TIDY_UP = 5  # After a drain, ending threads and a last call to Redis may take so many seconds.
@@ -46,7 +26,7 @@ _FOR_STUCK_THREADS = 0.1  # After a drain that ran out of time, threads have so 
 
 
 class Runtime:
-    """It makes a worker's parts, and is all that the rest of the library sees of them."""
+    """It is all that the rest of the library sees of a worker's parts."""
 
     def __init__(
         self,
@@ -61,30 +41,23 @@ class Runtime:
         is_listener: bool = False,
         outbox: Outbox | None = None,
     ) -> None:
-        hostname = re.sub(r"[^\w.-]", "", socket.gethostname(), flags=re.ASCII)
-        self.id = f"{hostname}-{os.getpid()}-{secrets.token_hex(4)}"
         self.store = store
         self.options = options
         self.mode = mode
         self.is_listener = is_listener
         self.loop = Loop(host, options.concurrency)
-        self._threads = Pool("antelope-slot", options.concurrency)
-        self._inbox = Inbox()
-        self._lifecycle = Lifecycle(self._inbox.tell)
-        # The dispatcher gives up on a dead connection while there is still time to renew.
-        patience = max(1, options.lease / 3) if store.settings.atomic_claim else math.inf
-        self._own_store = store.with_time_limit(patience)
-        self.alerts = Alerts(registry, self.loop)
-        leases = self._own_store.leases(self.id, options.concurrency, options.lease)
-        self._relay = None
-        if outbox and store.settings.atomic_claim:
-            self._relay = Relay(store, outbox, leases, self._inbox, options.poll_interval)
-            if not mode.stays:
-                self._relay.note_delivery()
-        self._dispatcher = self._make_dispatcher(registry, leases, observers)
-        self._batches = self._dispatcher.batches
+        self._dispatcher = dispatcher = Dispatcher(
+            store, registry, options, mode, self.loop, outbox
+        )
+        self._lifecycle = dispatcher.lifecycle
+        self._batches = dispatcher.batches
+        self._threads = dispatcher.slots.threads
         self._timeouts = Timeouts(self._batches)
-        self._services: list[Service] = [self._relay] if self._relay else []
+        self.alerts = dispatcher.alerts
+        dispatcher.handlers.observers += observers
+        if dispatcher.relay and not mode.stays:
+            dispatcher.relay.note_delivery()
+        self._services: list[Service] = [dispatcher.relay] if dispatcher.relay else []
         self._ticker: Ticker | None = None
         self._presence: Presence | None = None
         if mode.stays:
@@ -96,67 +69,20 @@ class Runtime:
         self._has_ended = False
         self._thread = threading.Thread(target=self._run, name="antelope-dispatcher", daemon=True)
 
-    def _make_dispatcher(
-        self, registry: Registry, leases: Leases, observers: Sequence[Observer]
-    ) -> Dispatcher:
-        store, options, mode, lifecycle = self._own_store, self.options, self.mode, self._lifecycle
-        pace = Pace(options.concurrency)
-        records = Records(self.id, store, leases, self.alerts)
-        batches = Batches(leases, pace, [mode.note_outcomes, records.note_outcomes])
-        upkeep = Upkeep(leases, batches, pace, options, recovers=mode.stays)
-        judge = Judge(self.loop, lifecycle, partial(mode.clock_excess, store.clock))
-        slots = Slots(
-            Caller(self.loop, judge),
-            self._threads,
-            self.loop,
-            lifecycle,
-            options.concurrency,
-            contexts=(mode.thread_context(), copy_context()),
-            tell=self._inbox.tell,
-        )
-        observers = [*observers, *records.observers]
-        handlers = Handlers(self.store, store, registry, options, observers)
-        claimer = Claimer(
-            self.id,
-            store,
-            leases,
-            options,
-            mode,
-            handlers,
-            batches,
-            pace,
-            upkeep,
-            slots.on_loop,
-            self._relay,
-        )
-        return Dispatcher(
-            options=options,
-            mode=mode,
-            inbox=self._inbox,
-            lifecycle=lifecycle,
-            leases=leases,
-            batches=batches,
-            claimer=claimer,
-            slots=slots,
-            upkeep=upkeep,
-            records=records,
-            drain=Drain(batches, lifecycle, self.loop),
-        )
-
     def _add_services(self, registry: Registry, timetable: Timetable) -> None:
         """A worker that stays listens for new tasks, queues ticks, and is on the roster."""
-        store, options, inbox, dispatcher = self.store, self.options, self._inbox, self._dispatcher
-        self._services.append(
-            Subscriber(store, inbox, options.poll_interval, lambda: dispatcher.claimer.found_at)
+        store, options, dispatcher = self.store, self.options, self._dispatcher
+        inbox, relay, own_store = dispatcher.inbox, dispatcher.relay, dispatcher.store
+        subscriber = Subscriber(
+            store, inbox, options.poll_interval, lambda: dispatcher.claimer.found_at
         )
         # The replies to the dispatcher keep its store's clock right at no extra command.
-        clock = self._own_store.clock
-        watch = Watch(timetable, store, clock, options.maintenance_interval, inbox.look)
+        watch = Watch(timetable, store, own_store.clock, options.maintenance_interval, inbox.look)
         # The outbox may have the removal of a schedule, whose ticks must not be queued.
-        self._ticker = Ticker(store, watch, self._relay.is_clear if self._relay else lambda: True)
-        self._services.append(self._ticker)
+        self._ticker = Ticker(store, watch, relay.is_clear if relay else lambda: True)
+        self._services += subscriber, self._ticker
         self._presence = Presence(
-            self.id, self._own_store, dispatcher.leases, dispatcher.upkeep, registry, options
+            own_store, dispatcher.leases, dispatcher.upkeep, registry, options
         )
 
     def start(self, *, with_callers_thread: bool = False) -> None:
@@ -186,7 +112,7 @@ class Runtime:
 
     def refresh(self) -> None:
         """Take note of new handlers and schedules, and look for due tasks."""
-        self._inbox.look()
+        self._dispatcher.inbox.look()
         for service in self._services:
             service.refresh()
 
@@ -224,7 +150,7 @@ class Runtime:
         """What has been wrong for over `after` seconds. A Redis that is away does not count."""
         dispatcher = self._dispatcher
         found = dispatcher.outage.problems(after) + dispatcher.upkeep.recovery.problems(after)
-        if self._own_store.link.stall(self._thread, dispatcher.awake_at) > after:
+        if dispatcher.store.link.stall(self._thread, dispatcher.awake_at) > after:
             found.append("claiming has stalled")
         if self.loop.unresponsive_for() > after:
             found.append("the event loop has stalled")
@@ -248,7 +174,7 @@ class Runtime:
             self.alerts.close(lambda: self._lifecycle.give_up_all_at + _FOR_STUCK_THREADS)
             self._threads.close(patience)
             self.loop.release(patience)
-            self._own_store.close()
+            self._dispatcher.store.close()
             self._on_end(self)
             self._has_ended = True
             self._drained_of_others.set()
@@ -300,7 +226,7 @@ class Runtime:
 def begin_drain(workers: set[Runtime], timeout: float | None) -> Callable[[], bool]:
     """Stop workers together. Returns a call that waits, and tells if every handler finished."""
     task = current_task()
-    inside = task is not None and task._batch.worker_id in {worker.id for worker in workers}
+    inside = task is not None and task._batch.worker_id in {worker.options.id for worker in workers}
     if task and inside:
         inside = task._batch.is_running(task)
         task._asked_for_shutdown = True

@@ -165,7 +165,7 @@ class Supervisor:
 
     def begin_update(self, host: Host = None) -> Callable[[], None]:
         """`update_timer`. Returns the call that completes it."""
-        task, ours = current_task(), {worker.id for worker in self.running()}
+        task, ours = current_task(), {worker.options.id for worker in self.running()}
         # A handler's own worker may be draining, and then no new listener must be started.
         if self.is_listening() or (task and task._batch.worker_id in ours):
             return self.refresh

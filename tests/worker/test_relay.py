@@ -112,7 +112,7 @@ def test_a_worker_whose_deliveries_are_behind_waits_for_them(leased, calls):
     assert is_late.wait(PATIENCE)
     outbox.commit(removing("job:cancelled"))
     [worker] = leased._workers.running()
-    until(lambda: time.monotonic() > worker._relay._fresh_until)
+    until(lambda: time.monotonic() > worker._dispatcher.relay._fresh_until)
     add(leased, "cancelled", "kept")
     may_read.set()
     assert calls.wait(2) == ["first", "kept"]

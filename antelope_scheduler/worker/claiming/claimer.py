@@ -18,7 +18,6 @@ from ..running.slots import LoopSlots
 from ..services.background import Relay
 from ..task import current_task
 from .handlers import Handlers
-from .pace import Pace
 from .upkeep import Upkeep
 
 _MOST_RISKY = 4  # A worker has at most so many tasks that have been in two crashes.
@@ -31,19 +30,18 @@ _LARGE_CLAIM = 2**15  # bytes
 class Claimer:
     """The dispatcher owns it. `Pace` says how many tasks to ask for, and `Bookmarks` where."""
 
-    _worker_id: str
     _store: Store
     _leases: Leases
     _options: Options
     _mode: Mode
     _handlers: Handlers
     _batches: Batches
-    _pace: Pace
     _upkeep: Upkeep
     _loop: LoopSlots
     _relay: Relay | None
 
     def __post_init__(self) -> None:
+        self._pace = self._batches.pace
         self._alone = _Alone(self._store, self._batches, nested=current_task() is not None)
         self._bookmarks = self._mode.new_bookmarks()
         self._look_at = 0.0  # This is when to claim next, if nothing is heard before.
@@ -124,7 +122,7 @@ class Claimer:
     def _claim(self, most: int) -> Batch | None:
         self.take_returns()
         self._look_at, self._backlog = 0, True  # If the claim fails, it is tried again.
-        batch = Batch(self._worker_id, self._handlers.read_scores, self._leases.claims_ahead)
+        batch = Batch(self._options.id, self._handlers.read_scores, self._leases.claims_ahead)
         horizon = self._mode.horizon(self._store.clock)
         if not self._alone.admit(batch, self._bookmarks):
             self._look_at = monotonic() + _ASK_AGAIN

@@ -18,7 +18,7 @@ class Handlers:
     _own_store: Store  # Its calls give up sooner.
     _registry: Registry
     _options: Options
-    _observers: Sequence[Observer]
+    observers: list[Observer]
 
     def __post_init__(self) -> None:
         self._registered = Registered()
@@ -32,7 +32,7 @@ class Handlers:
         if registered is self._registered and sync_only == self._sync_only:
             return False
         self._registered, self._sync_only = registered, sync_only
-        observers = (*registered.observers, *self._observers)
+        observers = (*registered.observers, *self.observers)
         self.by_name = {
             name: Wrapped.of(handler, registered.middleware, observers, self._own_store)
             for name, handler in self._options.chosen(registered).items()

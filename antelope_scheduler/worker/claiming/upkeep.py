@@ -10,7 +10,6 @@ from ..batch import Batch
 from ..batches import Batches
 from ..options import Options
 from ..task import Cancelled
-from .pace import Pace
 
 _HEARTBEAT = 0.5  # The most seconds between heartbeats, which also bring the news of removals.
 _AFTER_OUTAGE = 2  # Other workers have so many seconds to renew before their leases are recovered.
@@ -20,17 +19,10 @@ class Upkeep:
     """The dispatcher owns it. Each claim and heartbeat tells whether any lease has expired."""
 
     def __init__(
-        self,
-        leases: Leases,
-        batches: Batches,
-        pace: Pace,
-        options: Options,
-        *,
-        recovers: bool,
+        self, leases: Leases, batches: Batches, options: Options, *, recovers: bool
     ) -> None:
         self._leases = leases
         self._batches = batches
-        self._pace = pace
         self._recovers = recovers  # It is false in `run_tasks`.
         self._heartbeat_every = min(_HEARTBEAT, options.lease / 3)
         # This is a little longer than asked for, so that an idle worker's poll comes first.
@@ -81,7 +73,7 @@ class Upkeep:
 
     def recheck(self, batches: list[Batch]) -> None:
         """Learn what has been done to their waiting tasks, so that the rest may still start."""
-        expected_at = monotonic() + self._pace.expected_reply
+        expected_at = monotonic() + self._batches.pace.expected_reply
         self._heartbeat()
         # A reply that was held up on its way tells nothing of the removals in that time.
         start_by = min(monotonic(), expected_at) + START_WITHIN

@@ -4,7 +4,7 @@ import asyncio
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextvars import Context
+from contextvars import Context, copy_context
 from dataclasses import dataclass
 from functools import partial
 
@@ -103,23 +103,22 @@ class Slots:
     def __init__(
         self,
         caller: Caller,
-        threads: Pool,
         loop: Loop,
         lifecycle: Lifecycle,
         count: int,
-        contexts: tuple[Context, Context],
+        thread_context: Context,
         tell: Callable[[Batch | None], None],
     ) -> None:
         self._caller = caller
-        self._threads = threads
+        self.threads = Pool("antelope-slot", count)
         self._loop = loop
         self._lifecycle = lifecycle
-        self._context, loop_context = contexts
+        self._context = thread_context
         self._tell = tell
         self._free_slots = FreeSlots(count, lifecycle)
         self._owes_fill = False  # Only the dispatcher uses this.
         self.on_loop = LoopSlots(
-            caller, loop, lifecycle, self._free_slots, loop_context, self._start_threads, tell
+            caller, loop, lifecycle, self._free_slots, self._start_threads, tell
         )
 
     def offer(self, batch: Batch) -> None:
@@ -150,7 +149,7 @@ class Slots:
             self._lifecycle.stop()
         groups, coroutines = self._free_slots.share_out()
         for group in groups:
-            self._threads.submit(partial(self._work, group), then=self._release)
+            self.threads.submit(partial(self._work, group), then=self._release)
         return coroutines
 
     def _work(self, first: Group) -> None:
@@ -187,11 +186,11 @@ class LoopSlots:
     _loop: Loop
     _lifecycle: Lifecycle
     _free_slots: FreeSlots
-    _context: Context
     _start_threads: Callable[[], int]
     _tell: Callable[[Batch | None], None]
 
     def __post_init__(self) -> None:
+        self._context = copy_context()
         self._lock = threading.Lock()  # It guards `_asked_at`.
         self._asked_at: float | None = None  # It is set while a call of `_spawn` is on its way.
         self._wanted_at = 0.0  # Any thread notes here when a coroutine last had its turn.

@@ -22,7 +22,6 @@ _LEAST_PERIOD = 10
 class Presence:
     """The dispatcher owns it. Making it puts the worker on the roster."""
 
-    _id: str
     _store: Store
     _leases: Leases
     _upkeep: Upkeep
@@ -88,7 +87,7 @@ class Presence:
             "overdue": sorted(overdue),
         }
         names = sorted(each.name for each in handlers)
-        return json.dumps(roster.Enrolled(self._id, names, details))
+        return json.dumps(roster.Enrolled(self._options.id, names, details))
 
 
 def _fields(limit: Limit) -> dict[str, object]:
