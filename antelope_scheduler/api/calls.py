@@ -181,7 +181,7 @@ class Calls(IncidentCalls):
 
     def run_tasks(self, *, raise_errors: bool = False) -> int:
         """Run each task that is due now, once, in this thread. Returns the number of attempts."""
-        return self._supervisor.begin_run({}, raise_errors=raise_errors)()
+        return self._supervisor.new_run({}).run(raise_errors)
 
     def update_timer(self) -> None:
         """Make the listener look for due tasks. If there is none, run them here and start one."""

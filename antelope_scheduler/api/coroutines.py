@@ -182,10 +182,10 @@ class AsyncScheduler:
         """Run each task that is due now, once: `async def` handlers on this loop."""
         worker: Future[Runtime] = Future()
 
-        def start(loop: asyncio.AbstractEventLoop) -> Async[int]:
-            options: dict[str, Any] = {"raise_errors": raise_errors, "on_start": worker.set_result}
-            begin = partial(self._supervisor.begin_run, {}, loop, **options)
-            return finish(self._courier.submit_long(begin))
+        def begin(loop: asyncio.AbstractEventLoop) -> Callable[[], int]:
+            run = self._supervisor.new_run({}, loop)
+            worker.set_result(run)
+            return partial(run.run, raise_errors)
 
         async def finish(call: Call) -> int:
             try:
@@ -194,7 +194,7 @@ class AsyncScheduler:
                 worker.add_done_callback(lambda known: known.result().drain())
                 raise
 
-        return self._on_loop(start)
+        return self._on_loop(lambda loop: finish(self._courier.submit_long(partial(begin, loop))))
 
     @_as_coroutine_function
     def shutdown(self, timeout: Duration | None = None) -> Async[bool]:

@@ -34,7 +34,9 @@ class Worker:
     def run(self) -> None:
         """Work until `stop()`, or on the main thread until SIGTERM or SIGINT. Then drain."""
         with self._in_foreground():
-            runtime = self._supervisor.start_worker(self._options, on_start=self._adopt)
+            runtime = self._supervisor.new_worker(self._options)
+            self._adopt(runtime)
+            runtime.start()
             log.info("Worker started with concurrency %d", runtime.options.concurrency)
             try:
                 runtime.join()
@@ -46,9 +48,9 @@ class Worker:
     def run_once(self) -> int:
         """Like `run`, but ends when what was due at its start has run. Returns the attempts."""
         with self._in_foreground():
-            return self._supervisor.begin_run(
-                self._options, on_start=self._adopt, in_foreground=True
-            )()
+            runtime = self._supervisor.new_run(self._options, in_foreground=True)
+            self._adopt(runtime)
+            return runtime.run()
 
     def stop(self) -> None:
         """Make `run` drain and return. This call does not wait, so is safe from anywhere."""

@@ -1,14 +1,13 @@
 """One worker from its start to its end: its threads, its drain and its health. It is not reused."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 from ..model.clock import monotonic
-from ..model.handlers import Observer, Registry
+from ..model.handlers import Registry
 from ..model.logs import log
-from ..model.outbox import Outbox
-from ..model.outcomes import INTERRUPTED
 from ..schedules.timetable import Timetable
 from ..schedules.watch import Watch
 from ..store import Store
@@ -21,6 +20,12 @@ from .services.background import Service, Subscriber, Ticker
 from .services.presence import Presence
 from .task import current_task
 
+if TYPE_CHECKING:
+    from .supervisor import Supervisor
+
+# These are the workers of all schedulers, by id. Each use is one operation, so it needs no lock.
+RUNNING: dict[str, "Runtime"] = {}
+
 _TIDY_UP = 5  # After a drain, ending threads and a last call to Redis may take so many seconds.
 _FOR_STUCK_THREADS = 0.1  # After a drain that ran out of time, threads have so many seconds to end.
 
@@ -29,40 +34,25 @@ class Runtime:
     """It is all that the rest of the library sees of a worker's parts."""
 
     def __init__(
-        self,
-        store: Store,
-        registry: Registry,
-        timetable: Timetable,
-        options: Options,
-        host: Host,
-        on_end: Callable[["Runtime"], None],
-        mode: Mode,
-        observers: Sequence[Observer] = (),
-        is_listener: bool = False,
-        outbox: Outbox | None = None,
+        self, owner: "Supervisor", store: Store, options: Options, host: Host, mode: Mode
     ) -> None:
+        self.owner = owner
         self.store = store
         self.options = options
         self.mode = mode
-        self.is_listener = is_listener
         self.loop = Loop(host, options.concurrency)
         self._dispatcher = dispatcher = Dispatcher(
-            store, registry, options, mode, self.loop, outbox
+            store, owner.registry, options, mode, self.loop, owner.outbox()
         )
         self._lifecycle = dispatcher.lifecycle
         self._batches = dispatcher.batches
         self._threads = dispatcher.slots.threads
         self._timeouts = Timeouts(self._batches)
-        self.alerts = dispatcher.alerts
-        dispatcher.handlers.observers += observers
-        if dispatcher.relay and not mode.stays:
-            dispatcher.relay.note_delivery()
         self._services: list[Service] = [dispatcher.relay] if dispatcher.relay else []
         self._ticker: Ticker | None = None
         self._presence: Presence | None = None
         if mode.stays:
-            self._add_services(registry, timetable)
-        self._on_end = on_end
+            self._add_services(owner.registry, owner.timetable)
         self._draining = False
         self._drained_of_others = threading.Event()  # Only handlers that called shutdown are left.
         self._drained = threading.Event()  # It has ended, or given up on all that still runs.
@@ -86,25 +76,12 @@ class Runtime:
         )
 
     def start(self, *, with_callers_thread: bool = False) -> None:
-        """If the caller's thread is to be its slot, that thread must go on to call `serve`."""
+        """If the caller's thread is to be its slot, that thread must go on to serve the pool."""
         self._threads.open(with_callers_thread=with_callers_thread)
         self.loop.on_end(self.drain)
         for service in self._services:
             service.start()
         self._thread.start()
-
-    def serve(self) -> None:
-        try:
-            self._threads.serve()
-        finally:
-            # Ctrl-C can take this thread out of an attempt at any line, before it has an outcome.
-            for task in self._batches.running():
-                if not task._handler.is_async:
-                    task._batch.end(task, INTERRUPTED)
-
-    @property
-    def has_started(self) -> bool:
-        return self._thread.ident is not None
 
     @property
     def stopping(self) -> bool:
@@ -125,8 +102,8 @@ class Runtime:
     def wait(self, deadline: float, *, from_handler: bool = False) -> bool:
         """Wait for a drain. Returns whether every handler not asking for it finished in time."""
         timeout = max(0, deadline + _TIDY_UP - monotonic())
-        if self.loop.is_current() or self.alerts.is_current():  # It would be waiting for itself.
-            return self._only_stoppers_left()
+        if self.loop.is_current() or self._dispatcher.alerts.is_current():
+            return self._only_stoppers_left()  # It would be waiting for itself.
         if from_handler:
             self._drained_of_others.wait(timeout)
         else:
@@ -165,17 +142,20 @@ class Runtime:
         return all(task._asked_for_shutdown for task in self._batches.running())
 
     def _run(self) -> None:
+        dispatcher = self._dispatcher
         try:
-            self._dispatcher.run(self._after_pass)
+            dispatcher.run(self._after_pass)
         finally:
             self._lifecycle.stop(0, from_handler=True)
             self._leave()
-            patience = _TIDY_UP if self._dispatcher.drain.was_in_time else _FOR_STUCK_THREADS
-            self.alerts.close(lambda: self._lifecycle.give_up_all_at + _FOR_STUCK_THREADS)
+            patience = _TIDY_UP if dispatcher.drain.was_in_time else _FOR_STUCK_THREADS
+            dispatcher.alerts.close(lambda: self._lifecycle.give_up_all_at + _FOR_STUCK_THREADS)
             self._threads.close(patience)
             self.loop.release(patience)
-            self._dispatcher.store.close()
-            self._on_end(self)
+            dispatcher.store.close()
+            if self.mode.stays:
+                self.store.close()
+            RUNNING.pop(self.options.id, None)
             self._has_ended = True
             self._drained_of_others.set()
             self._drained.set()
@@ -223,11 +203,17 @@ class Runtime:
                 leases.close()
 
 
-def begin_drain(workers: set[Runtime], timeout: float | None) -> Callable[[], bool]:
-    """Stop workers together. Returns a call that waits, and tells if every handler finished."""
+def current_worker() -> Runtime | None:
+    """The worker in whose attempt the calling code runs, or has run."""
     task = current_task()
-    inside = task is not None and task._batch.worker_id in {worker.options.id for worker in workers}
-    if task and inside:
+    return RUNNING.get(task._batch.worker_id) if task else None
+
+
+def begin_drain(workers: list[Runtime], timeout: float | None) -> Callable[[], bool]:
+    """Stop workers together. Returns a call that waits, and tells if every handler finished."""
+    inside = False
+    if current_worker() in workers:
+        task = current_task()
         inside = task._batch.is_running(task)
         task._asked_for_shutdown = True
     deadlines = {worker: worker.drain(timeout, from_handler=inside) for worker in workers}

@@ -199,7 +199,7 @@ def test_ctrl_c_as_run_tasks_starts_leaves_no_worker_behind(leased, monkeypatch,
     leased.add_task("mail", 0, "x")
     with pytest.raises(KeyboardInterrupt):
         leased.run_tasks()
-    assert (leased._supervisor.running(), db.keys()) == (set(), [KEY.encode()])
+    assert (leased._supervisor.running(), db.keys()) == ([], [KEY.encode()])
 
 
 def test_an_exit_in_a_signal_handler_is_no_failure_of_the_running_task(processes, db):
