@@ -27,6 +27,7 @@ from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes on
 from ..model.errors import InvalidType, InvalidValue
 from .values import (
     BYTES,
+    EMPTY_FACTORIES,
     UNSET,
     has_filled_field,
     mark_bytes,
@@ -60,9 +61,12 @@ class Fields:
         names = {*parameters, *(path[0] for each in parameters.values() for path in _aliases(each))}
         self.names = frozenset(names | {name + UNSET for name in names})
         self._old_names = {} if is_key else _old_names(parameters)
-        parts = list(_parts(adapter.core_schema))
-        self._field_names = names.union(*map(_field_names, parts))
-        self._may_fill_fields = any(map(_runs_code, parts))
+        self._field_names = names.union(*map(_field_names, _parts(adapter.core_schema)))
+        self._made_anew = [
+            name
+            for name, alone in self._alone.items()
+            if any(map(_is_made_anew, _parts(alone.core_schema)))
+        ]
         # Trying such arguments out would slow the usual add by a tenth, and could find nothing.
         self._is_plain = all(each.annotation in (str, int, bool) for each in parameters.values())
 
@@ -72,6 +76,13 @@ class Fields:
             values = self._given_validator.validate_python(given, by_name=True)
         except Exception as error:
             raise _not_valid(error, self._field_names) from None
+        for name in self._made_anew:
+            if values.get(name) is not None:
+                raise InvalidValue(
+                    f"{name} has a type in which a factory fills what is not stored (a private "
+                    "attribute, or a field with exclude=True or init=False), so the worker would "
+                    "make it anew; make that an ordinary field, or give it a plain default"
+                )
         return self.store(values)
 
     def store(self, values: Values) -> Values:
@@ -90,13 +101,19 @@ class Fields:
 
     def _kept(self, values: Values, read: Callable[[Values], Values]) -> Values | None:
         """Fields from which these values come back, if possible without their unset fields."""
-        for with_unset in (False, True):
-            with suppress(Exception):  # The application's serializers may raise anything.
-                if not with_unset and self._may_fill_fields and has_filled_field(values):
-                    continue
-                fields = self.to_fields(values, with_unset)
+        with suppress(Exception):  # The application's serializers may raise anything.
+            if not has_filled_field(values):
+                fields = self.to_fields(values)
                 if self._same(values, read(fields)):
                     return fields
+        with suppress(Exception):
+            fields = self.to_fields(values, with_unset=True)
+            if has_filled_field(read(fields)):  # A serializer has left that field out.
+                return None
+            for name, value in values.items():
+                note_unset(fields, self._old_names.get(name, name), value)
+            if self._same(values, read(fields)):
+                return fields
         return None
 
     def to_fields(self, values: Values, with_unset: bool = False) -> Values:
@@ -107,9 +124,6 @@ class Fields:
         for name, old_name in self._old_names.items():
             if name in fields:
                 fields[old_name] = fields.pop(name)
-        if with_unset:
-            for name, value in values.items():
-                note_unset(fields, self._old_names.get(name, name), value)
         return fields
 
     def _dump(self, values: Values, mode: str, with_unset: bool) -> Values:
@@ -205,10 +219,14 @@ def _parts(schema: Any) -> Iterator[dict[str, Any]]:
             yield from _parts(part)
 
 
-def _runs_code(part: dict[str, Any]) -> bool:
-    """Whether the application's code runs there, as a factory, a validator or an initializer."""
-    has_factory = part.get("default_factory") not in (None, list, dict, set)
-    return has_factory or any(map(part.get, ("function", "post_init", "custom_init")))
+def _is_made_anew(part: dict[str, Any]) -> bool:
+    """Trying such a value out proves nothing, as `date.today` gives the same again just now."""
+    private = getattr(part.get("cls"), "__private_attributes__", {})
+    factories = [attribute.default_factory for attribute in private.values()]
+    is_field = part.get("type") in ("model-field", "dataclass-field", "typed-dict-field")
+    if is_field and (part.get("serialization_exclude") or part.get("init") is False):
+        factories.append(part["schema"].get("default_factory"))
+    return any(factory not in (None, *EMPTY_FACTORIES) for factory in factories)
 
 
 def _field_names(part: dict[str, Any]) -> list[str]:

@@ -20,6 +20,7 @@ from pydantic import BaseModel
 _SCALARS = frozenset({str, int, float, bool, type(None)})
 _SEQUENCES = (list, tuple, deque)
 _SETS = (set, frozenset)
+EMPTY_FACTORIES = (list, dict, set)  # These always make the same.
 BYTES = "@bytes"
 UNSET = "@unset"
 
@@ -104,7 +105,7 @@ def has_filled_field(value: Any) -> bool:
     for _, model in _models_in(value):
         for name in model.__pydantic_fields__.keys() - model.model_fields_set:
             field, held = model.__pydantic_fields__[name], model.__dict__.get(name)
-            is_empty = field.default_factory in (list, dict, set) and not held
+            is_empty = field.default_factory in EMPTY_FACTORIES and not held
             if not (held is field.default or is_empty or same(field.default, held)):
                 return True
     return False

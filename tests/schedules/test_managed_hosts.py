@@ -86,6 +86,7 @@ def test_a_name_with_braces_has_an_index_of_its_own(web, db):
     assert not db.exists(PREFIX + b"schedules-due")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("often", "seldom"), [("{a}", []), ("{a}", ["b"]), ("a", ["{b}"])])
 def test_a_worker_wakes_for_the_first_tick_with_or_without_braces(scheduler, calls, often, seldom):
     scheduler.set_handler("job", calls)

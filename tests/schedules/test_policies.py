@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from antelope_scheduler import InvalidValue, Schedule
+from antelope_scheduler import InvalidValue, Schedule, stringify
 from antelope_scheduler.schedules.control import ScheduleChange
 
 from ..support import fail
@@ -33,6 +33,13 @@ def tick(scheduler):
 def test_they_do_not_bind_a_handler_that_the_tick_is_passed_to(scheduler, tick):
     scheduler.add_task("charge", 0, tick)
     scheduler.remove_schedule("report")
+    assert attempts(scheduler) == {"job": 6, "charge": 1}
+
+
+def test_a_tick_that_is_extended_or_added_again_binds_only_its_own_handler(scheduler, tick):
+    scheduler.remove_task("job", tick)
+    scheduler.add_task("job", 0, tick)
+    scheduler.add_task("charge", 0, stringify(json.loads(tick) | {"customer": 7}))
     assert attempts(scheduler) == {"job": 6, "charge": 1}
 
 

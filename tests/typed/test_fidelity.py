@@ -165,6 +165,60 @@ def test_what_code_filled_in_is_stored_though_it_would_fill_in_the_same_just_now
     assert (got[0].year, got[0].model_fields_set) == (2020, set())
 
 
+class PrivateDay(BaseModel):
+    _day: date = PrivateAttr(default_factory=date.today)
+
+
+class InheritedDay(PrivateDay): ...
+
+
+class ExcludedDay(BaseModel):
+    day: date = Field(default_factory=date.today, exclude=True)
+
+
+@dataclass
+class UninitializedDay:
+    day: date = field(default_factory=date.today, init=False)
+
+
+@dataclass
+class ExcludedDayInDataclass:
+    day: Annotated[date, Field(exclude=True)] = field(default_factory=date.today)
+
+
+@pytest.mark.parametrize(
+    "kind", [PrivateDay, InheritedDay, ExcludedDay, UninitializedDay, ExcludedDayInDataclass]
+)
+def test_what_a_factory_filled_and_cannot_be_stored_is_refused(leased, db, kind):
+    job, got = taking(leased, tuple[kind, kind] | None)
+    with pytest.raises(s.InvalidValue, match=r"^value .* make it anew"):
+        job.add(0, (kind(), kind()))
+    assert db.keys() == []
+    job.add(0, None)
+    leased.add_task("job", 1, '{"id":2}', data={"value": [{}, {}]})  # It was stored earlier.
+    leased.run_tasks(raise_errors=True)
+    assert got == [None, (kind(), kind())]
+
+
+class UnwrittenDay(BaseModel):
+    day: date = Field(default_factory=date.today)
+
+    @model_serializer
+    def write_nothing(self):
+        return {}
+
+
+class WithScratchSpace(BaseModel):
+    _cache: dict = PrivateAttr(default_factory=dict)
+    seen: list[str] = Field(default_factory=list, exclude=True)
+    note: str = Field("", exclude=True)
+    options: dict = {"init": False}
+
+
+def test_what_is_not_stored_may_be_empty_or_have_a_plain_default(leased):
+    assert sent(leased, WithScratchSpace, WithScratchSpace()) == WithScratchSpace()
+
+
 def test_a_time_of_day_does_not_lose_its_zone(leased):
     assert sent(leased, time, time(9, tzinfo=UTC)).tzinfo is not None
     with pytest.raises(s.InvalidValue, match="would not come back"):
@@ -260,6 +314,7 @@ REFUSED_BY_A_VALIDATOR = [
         (list[int], [1, SECRET]),
         (str, SECRET + "\ud800"),
         (Session, changed(Session(), _token=SECRET)),
+        (UnwrittenDay, UnwrittenDay()),
         (Total, changed(Total(1), note=SECRET)),
         (Total, Total(1, label=(1, 2))),
         (Any, [Level.HIGH]),
