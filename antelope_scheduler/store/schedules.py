@@ -12,8 +12,8 @@ import heapq
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain, groupby
-from typing import Any, NamedTuple
+from itertools import groupby
+from typing import NamedTuple
 
 import redis
 
@@ -26,7 +26,7 @@ from .scripts import Command
 from .steps import record_token
 
 _PAGE = 1000  # names in one read of an index
-_ITEMS = 1000  # in one command. Each is at most two arguments, and 3,000 are allowed.
+_WORDS = 2000  # in one command, where 3,000 are allowed. It is even, so no pair is split.
 _TRIES = 3  # of one transaction, before it is halved
 # UTF-8 never has these two bytes, so no alias is the name of another schedule.
 _HIDE_BRACES = bytes.maketrans(b"{}", b"\xfe\xff")
@@ -176,52 +176,50 @@ class Schedules:
         return moved
 
     def _commands(self, writes: dict[bytes, Write]) -> list[Command]:
-        """`writes` are by their places."""
-        keys, batch = self._keys, _Batch()
+        """`writes` are by their places. Those of many schedules are gathered in a few commands."""
+        # The deletions come first, as a removal may leave a notice under the same key.
+        gathered: dict[Command, list[bytes | float]] = {("DEL",): []}
         for place, write in writes.items():
-            self._write_record(batch, place, write)
-            self._write_indexes(batch, place, write)
-            for task in write.tasks:
-                batch.add(("ZADD", keys.queue, "NX"), *task)
-        commands = batch.commands()
+            for start, words in self._changes(place, write):
+                gathered.setdefault(start, []).extend(words)
+        commands: list[Command] = []
+        for start, words in gathered.items():
+            commands += ((*start, *words[at : at + _WORDS]) for at in range(0, len(words), _WORDS))
         if skipped := sum(write.skipped for write in writes.values()):
             # The total is in a sorted set, because that can vanish at zero without being read.
-            commands.append(("ZINCRBY", keys.skipped, skipped, "total"))
-            commands.append(("ZREMRANGEBYSCORE", keys.skipped, "-inf", 0))
+            commands.append(("ZINCRBY", self._keys.skipped, skipped, "total"))
+            commands.append(("ZREMRANGEBYSCORE", self._keys.skipped, "-inf", 0))
         return commands
 
-    def _write_record(self, batch: "_Batch", place: bytes, write: Write) -> None:
-        keys = self._keys
+    def _changes(self, place: bytes, write: Write) -> Iterator[tuple[Command, list[bytes | float]]]:
+        """Each is the start of a command, and this schedule's words in it."""
+        keys, name, alias = self._keys, write.name, _alias_of(write.name)
         if write.removal:
-            batch.add(("DEL",), keys.schedule(place))
-            batch.add(("HDEL", keys.cursors), write.name)
+            yield ("DEL",), [keys.schedule(place)]
+            yield ("HDEL", keys.cursors), [name]
         if write.record:
-            batch.add(("MSET",), keys.schedule(place), write.record)
+            yield ("MSET",), [keys.schedule(place), write.record]
+        if place != alias:  # A record under the plain name wins over the other.
+            yield ("DEL",), [keys.schedule(alias)]
         if write.cursor:
-            batch.add(("HSET", keys.cursors), write.name, write.cursor)
-        if place != _alias_of(write.name):  # A record under the plain name wins over the other.
-            batch.add(("DEL",), keys.schedule(_alias_of(write.name)))
-
-    def _write_indexes(self, batch: "_Batch", place: bytes, write: Write) -> None:
-        keys, name = self._keys, write.name
-        if write.removal:
-            batch.add(("ZREM", keys.schedules_moved), name)
-            batch.add(("ZREM", keys.schedules), name)
-        else:
-            batch.add(("ZADD", keys.schedules), 0, name)
-        if write.moved_at:
-            batch.add(("ZADD", keys.schedules_moved), write.moved_at, name)
-        # Most names are their own alias, and then this has the one index `schedules_due`.
-        index_by_place = {_alias_of(name): keys.aliased_due, name: keys.schedules_due}
-        for spelling, index in index_by_place.items():
-            if spelling == place and write.due < math.inf:
-                batch.add(("ZADD", index), write.due, name)
+            yield ("HSET", keys.cursors), [name, write.cursor]
+        # These are its scores in the indexes. An infinite one takes it out of that index.
+        scores = {
+            keys.schedules: math.inf if write.removal else 0,
+            keys.schedules_wanted: 0 if write.wanted else math.inf,
+            keys.schedules_due: write.due if place == name else math.inf,
+        }
+        if alias != name:
+            scores[keys.aliased_due] = write.due if place == alias else math.inf
+        if write.moved_at or write.removal:
+            scores[keys.schedules_moved] = write.moved_at or math.inf
+        for index, score in scores.items():
+            if score < math.inf:
+                yield ("ZADD", index), [score, name]
             else:
-                batch.add(("ZREM", index), name)
-        if write.wanted:
-            batch.add(("ZADD", keys.schedules_wanted), 0, name)
-        else:
-            batch.add(("ZREM", keys.schedules_wanted), name)
+                yield ("ZREM", index), [name]
+        for task in write.tasks:
+            yield ("ZADD", keys.queue, "NX"), [*task]
 
     def skipped(self) -> int:
         """The ticks that `overlap` has dropped, over the schedules that exist."""
@@ -249,22 +247,3 @@ class Schedules:
 def _alias_of(name: bytes) -> bytes:
     """Most names are their own alias."""
     return name.translate(_HIDE_BRACES) if b"}" in name else name
-
-
-class _Batch:
-    """Gathers the writes of many schedules into a few commands."""
-
-    def __init__(self) -> None:
-        self._items: dict[Command, list[Sequence[Any]]] = {}  # by the start of their command
-
-    def add(self, start: Command, *item: bytes | float) -> None:
-        self._items.setdefault(start, []).append(item)
-
-    def commands(self) -> list[Command]:
-        """The deletions come first, as a removal may leave a notice under the same key."""
-        commands: list[Command] = []
-        for start in sorted(self._items, key=lambda start: start != ("DEL",)):
-            items = self._items[start]
-            for at in range(0, len(items), _ITEMS):
-                commands.append((*start, *chain.from_iterable(items[at : at + _ITEMS])))
-        return commands
