@@ -26,9 +26,7 @@ HandlerFunction = Callable[[str], object]
 Middleware = Callable[[Any], AbstractContextManager[Any] | AbstractAsyncContextManager[Any]]
 Observer = Callable[[Any, Outcome, float], None]
 OnFailure = Callable[[TaskRecord], object]
-InfoCheck = Callable[
-    [str], None
-]  # It raises InvalidValue for an info that its handler cannot take.
+InfoCheck = Callable[[str], None]  # It raises InvalidValue if its handler cannot take the info.
 WaitStrategy = Callable[[RetryCallState], float]
 
 _NEVER_CALLED = Retrying()

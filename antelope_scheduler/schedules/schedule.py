@@ -165,7 +165,8 @@ class Schedule:
     def task(self, firing: Firing) -> wire.Entry:
         """The queue entry for a tick. Calls `payload` if that is a function."""
         at, missed_from = map(clock.to_datetime, firing[:2])
-        tick = Tick.at(self.name, at, missed_from, self.retries)
+        tick_id = f"{self.name}/{clock.iso(at)}"
+        tick = Tick(tick_id, self.name, at, missed_from, at, retries=self.retries)
         payload = self.payload(tick) if callable(self.payload) else self.payload
         info = replace(tick, payload=payload).to_info(self.handler_name)
         wait = 0 if firing.triggered else clock.seconds("delay", self.delay) + self._jitter(tick)

@@ -3,11 +3,11 @@
 import json
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from ..model.clock import iso
 from ..model.errors import InvalidValue
 from ..model.js_json import stringify
 
@@ -23,17 +23,6 @@ class Tick:
     missed_to: datetime
     payload: Any = None
     retries: int | None = None  # the schedule's, which override the handler's
-
-    @classmethod
-    def at(
-        cls,
-        schedule_name: str,
-        scheduled_at: datetime,
-        missed_from: datetime,
-        retries: int | None = None,
-    ) -> "Tick":
-        tick_id = f"{schedule_name}/{iso(scheduled_at)}"
-        return cls(tick_id, schedule_name, scheduled_at, missed_from, scheduled_at, None, retries)
 
     @classmethod
     def parse(cls, task_info: str) -> "Tick":
@@ -67,6 +56,12 @@ class Tick:
         )
 
 
+def is_tick(task_info: str) -> bool:
+    with suppress(InvalidValue):
+        return '"scheduleName"' in task_info and bool(Tick.parse(task_info))
+    return False
+
+
 def retries_of(
     task_info: str, handler_name: str, handler_of: Callable[[str], str | None]
 ) -> int | None:
@@ -75,11 +70,9 @@ def retries_of(
     A tick in format 3 does not name its handler, so `handler_of` is asked for the schedule's.
     Of a task that is no tick, this reads only the end.
     """
-    if not _RETRIES.search(task_info[-32:]):
+    ending = _RETRIES.search(task_info[-32:])
+    if not (ending and is_tick(task_info)):
         return None
-    try:
-        tick = Tick.parse(task_info)
-    except InvalidValue:
-        return None
-    owner = json.loads(task_info).get("handlerName") or handler_of(str(tick.schedule_name))
-    return tick.retries if owner == handler_name else None
+    fields = json.loads(task_info)
+    owner = fields.get("handlerName") or handler_of(str(fields["scheduleName"]))
+    return int(ending[1]) if owner == handler_name else None

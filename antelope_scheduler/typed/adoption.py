@@ -2,17 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from ..model import data as task_data
 from ..model import wire
-from ..model.errors import InvalidType, InvalidValue
-from ..store import Store
+from ..model.errors import InvalidValue
 from ..store.admin.walk import Walk
 from ..store.paging import chunked
-from ..store.plain.queue import needs_lua
+from ..store.queue import Queue
 from ..store.signatures import Renaming
 from .form import Form
 
@@ -40,88 +38,41 @@ class Adoption:
     running: int
     unreadable: int
     exists: int  # Their new form was there already.
-    left: list[LeftTask]  # These are the first 1,000, or fewer if their infos are very long.
-
-    def __repr__(self) -> str:
-        return (
-            f"Adoption(adopted={self.adopted}, running={self.running}, "
-            f"unreadable={self.unreadable}, exists={self.exists})"
-        )
+    # These are the first 1,000, or fewer if their infos are very long.
+    left: list[LeftTask] = field(repr=False)
 
 
-def adopt(store: Store, form: Form, old_name: str, name: str, with_failed: bool) -> Adoption:
-    if not isinstance(with_failed, bool):
-        raise InvalidType(f"failed {with_failed!r} is not a bool; pass True or False")
-    if not store.settings.atomic_claim:
-        raise needs_lua("adopt")
-    adopter = _Adopter(store, form, old_name, name, with_failed)
-    store.walk(adopter.visit)
-    return adopter.tally.result()
+class Adopter:
+    """One call of `adopt`. It may come upon a task several times, and the last time counts."""
 
-
-class _Tally:
-    """A walk may come upon a task several times, and what was done the last time counts."""
-
-    def __init__(self, handler_name: str) -> None:
-        self._handler_name = handler_name
+    def __init__(
+        self, queue: Queue, form: Form, old_name: str, name: str, with_failed: bool
+    ) -> None:
+        self._queue = queue
+        self._form = form
+        self._old_name = wire.encode_name(old_name)
+        self._name = wire.encode_name(name)
+        self._with_failed = with_failed
         self._adopted = 0
         self._reasons: dict[int, Reason] = {}  # by the task's hash, which is far smaller
         self._listed: dict[bytes, LeftTask] = {}
         self._listed_bytes = 0
 
-    def adopted(self, task: bytes) -> None:
-        self._adopted += 1
-        self.gone(task)
-
-    def gone(self, task: bytes) -> None:
-        self._reasons.pop(hash(task), None)
-        self._listed.pop(task, None)
-
-    def left(self, task: bytes, reason: Reason, error: str | None = None) -> None:
-        self._reasons[hash(task)] = reason
-        has_room = len(self._listed) < _MOST_LISTED and self._listed_bytes < wire.MAX_INFO_BYTES
-        if has_room or task in self._listed:
-            info = wire.to_text(task.partition(b":")[2])
-            self._listed[task] = LeftTask(self._handler_name, info, reason, error)
-            self._listed_bytes += len(task)
-
-    def result(self) -> Adoption:
-        counts = Counter(self._reasons.values())
-        left = list(self._listed.values())
-        return Adoption(
-            self._adopted, counts["running"], counts["unreadable"], counts["exists"], left
-        )
-
-
-class _Adopter:
-    def __init__(
-        self, store: Store, form: Form, old_name: str, name: str, with_failed: bool
-    ) -> None:
-        self._queue = store.queue
-        self._form = form
-        self._old_prefix = wire.encode_name(old_name) + b":"
-        self._name = wire.encode_name(name)
-        self._keeps_name = old_name == name
-        self._with_failed = with_failed
-        self.tally = _Tally(old_name)
-
-    def visit(self, walk: Walk) -> None:
+    def visit(self, walk: Walk) -> Adoption:
         for _, entries in walk.everything():
             page = dict.fromkeys(wire.first_attempt(member) for _, member in entries)
             tasks = [task for task in page if self._has_old_form(task)]
             while tasks:
                 tasks = self._rename(tasks, walk)
+        counts, left = Counter(self._reasons.values()), list(self._listed.values())
+        return Adoption(
+            self._adopted, counts["running"], counts["unreadable"], counts["exists"], left
+        )
 
     def _has_old_form(self, task: bytes) -> bool:
-        if not task.startswith(self._old_prefix):
+        if not task.startswith(self._old_name + b":"):
             return False
-        if self._keeps_name:
-            with suppress(InvalidValue):
-                return self._form.read_key(self._info(task)) is None
-        return True
-
-    def _info(self, task: bytes) -> str:
-        return wire.to_text(task.removeprefix(self._old_prefix))
+        return self._old_name != self._name or not self._form.is_its_own(_info(task))
 
     def _rename(self, tasks: list[bytes], walk: Walk) -> list[bytes]:
         """Returns the tasks whose data changed after it was read, which need another try."""
@@ -133,11 +84,12 @@ class _Adopter:
             for renaming, answer in zip(chunk, answers, strict=True):
                 match answer:
                     case "renamed":
-                        self.tally.adopted(renaming.old)
+                        self._adopted += 1
+                        self._note_gone(renaming.old)
                     case "gone":
-                        self.tally.gone(renaming.old)
+                        self._note_gone(renaming.old)
                     case "running" | "exists":
-                        self.tally.left(renaming.old, answer)
+                        self._note_left(renaming.old, answer)
                     case "changed":
                         changed.append(renaming.old)
         return changed
@@ -146,18 +98,30 @@ class _Adopter:
         errors = {}
         for task, old_data in zip(tasks, self._queue.read_data(tasks), strict=True):
             try:
-                info, data = self._form.rewrite(self._info(task), task_data.decode(old_data))
+                info, data = self._form.rewrite(_info(task), task_data.decode(old_data))
                 new, new_data = wire.member(self._name, info), task_data.encode(data)
             except Exception as error:  # The application's validators may raise anything.
                 errors[task] = str(error) if isinstance(error, InvalidValue) else repr(type(error))
             else:
                 yield Renaming(task, new, old_data, new_data)
-        self._note_unreadable(errors)
-
-    def _note_unreadable(self, errors: dict[bytes, str]) -> None:
-        """Only those count that would have been rewritten, as the walk gives others too."""
+        # Only those count that would have been rewritten, as the walk gives others too.
         for task, state in zip(errors, self._queue.states(list(errors)), strict=True):
             if state.members or state.claim or (self._with_failed and state.failed_at is not None):
-                self.tally.left(task, "unreadable", errors[task])
+                self._note_left(task, "unreadable", errors[task])
             else:
-                self.tally.gone(task)
+                self._note_gone(task)
+
+    def _note_gone(self, task: bytes) -> None:
+        self._reasons.pop(hash(task), None)
+        self._listed.pop(task, None)
+
+    def _note_left(self, task: bytes, reason: Reason, error: str | None = None) -> None:
+        self._reasons[hash(task)] = reason
+        has_room = len(self._listed) < _MOST_LISTED and self._listed_bytes < wire.MAX_INFO_BYTES
+        if has_room or task in self._listed:
+            self._listed[task] = LeftTask(self._old_name.decode(), _info(task), reason, error)
+            self._listed_bytes += len(task)
+
+
+def _info(task: bytes) -> str:
+    return wire.to_text(task.partition(b":")[2])

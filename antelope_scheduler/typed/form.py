@@ -17,7 +17,7 @@ from ..model.data import Data
 from ..model.errors import InvalidType, InvalidValue
 from ..model.handlers import signature_of
 from ..model.js_json import stringify
-from ..schedules.tick import Tick
+from ..schedules.tick import is_tick
 from .fields import Fields, Values
 from .values import same_fields
 
@@ -28,7 +28,7 @@ _NOT_BY_NAME = {
 }
 
 
-class Spelled(str):
+class _Spelled(str):
     """An info that `Form.write` has made, and that therefore needs no check."""
 
     __slots__ = ()
@@ -55,7 +55,7 @@ class Form:
         """The info and the data for a call. Defaults outside the key are left to the worker."""
         arguments = self._by_name(args, kwargs)
         key = {name: arguments.pop(name) for name in self.key_names if name in arguments}
-        return Spelled(self.info(key)), self._rest.write(arguments)
+        return _Spelled(self.info(key)), self._rest.write(arguments)
 
     def _by_name(self, args: Sequence[Any], kwargs: Values) -> Values:
         """`Signature.bind` would do, but takes as long as all the rest of `write`."""
@@ -103,6 +103,12 @@ class Form:
                 "would round; annotate that parameter as str"
             ) from None
         return "{" + ",".join(pairs) + "}"
+
+    def is_its_own(self, info: str) -> bool:
+        """Whether the info is in this form."""
+        with suppress(InvalidValue):
+            return isinstance(info, _Spelled) or self.read_key(info) is not None
+        return False
 
     def read_key(self, info: str) -> Values | None:
         """The key arguments, or None if the info is not in this form."""
@@ -154,13 +160,6 @@ class Form:
 
 def _defaults(parameters: dict[str, Parameter]) -> Values:
     return {name: it.default for name, it in parameters.items() if it.default is not it.empty}
-
-
-def is_tick(info: str) -> bool:
-    if '"scheduleName"' in info:
-        with suppress(InvalidValue):
-            return bool(Tick.parse(info))
-    return False
 
 
 def _json_object(info: str) -> Mapping[str, Any] | None:

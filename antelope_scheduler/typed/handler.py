@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Coroutine, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property, update_wrapper
 from typing import Any, Generic, ParamSpec, TypeVar
 
@@ -15,10 +14,12 @@ from ..model.errors import Abort, InvalidType, InvalidValue, SchedulerError
 from ..model.handlers import HandlerFunction
 from ..model.outbox import refuse_in_transaction
 from ..model.records import TaskRecord
+from ..schedules.tick import is_tick
+from ..store.plain.queue import needs_lua
 from ..worker.task import current_task
-from .adoption import Adoption, adopt
+from .adoption import Adopter, Adoption
 from .fields import Values
-from .form import Form, Spelled, is_tick, parameters_of
+from .form import Form, parameters_of
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -115,8 +116,12 @@ class TypedCalls(Generic[Arguments]):
     def adopt(self, old_name: str | None = None, *, failed: bool = False) -> Adoption:
         """Rewrite this handler's waiting tasks, or those of `old_name`, to today's form."""
         refuse_in_transaction("adopt")
-        source = self.name if old_name is None else old_name
-        return adopt(self._scheduler._store, self._form, source, self.name, failed)
+        if not isinstance(failed, bool):
+            raise InvalidType(f"failed {failed!r} is not a bool; pass True or False")
+        store, source = self._scheduler._store, self.name if old_name is None else old_name
+        if not store.settings.atomic_claim:
+            raise needs_lua("adopt")
+        return store.walk(Adopter(store.queue, self._form, source, self.name, failed).visit)
 
     def _to_add(self, due_time: DueTime, args: Sequence[Any], kwargs: Values) -> tuple[str, Values]:
         """A task that adds itself may not change its data, not even the order of a set."""
@@ -227,11 +232,8 @@ class TypedHandler(TypedCalls[Arguments], Generic[Arguments, Result]):
 
     def _check_info(self, info: str) -> None:
         """For the library's calls that take an info."""
-        if isinstance(info, Spelled):
+        if self._form.is_its_own(info):
             return
-        with suppress(InvalidValue):
-            if self._form.read_key(info) is not None:
-                return
         key = ", ".join(f"{name}=..." for name in self._form.key_names)
         raise InvalidValue(
             f"{self.name!r} is a typed handler, and the info is not how it spells its key; use its "
