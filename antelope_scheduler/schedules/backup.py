@@ -1,5 +1,6 @@
 """Saved schedules as JSON objects, for `export` and `import`."""
 
+import dataclasses
 import json
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -87,25 +88,20 @@ def _all_within(numbers: Iterable[object], least: int, limit: int) -> bool:
 
 def restore_schedule(store: Store, fields: dict[str, Any], *, replace: bool = True) -> bool:
     """Returns whether it was stored. Ticks that were queued here since the backup do not repeat."""
-    written = False
+    schedule, backed_up = check_schedule(fields)
+    last_in_backup = backed_up.cursor.last if backed_up.cursor else -1
 
     def change(stored: bytes | None) -> Write | None:
-        nonlocal written
-        schedule, record = check_schedule(fields)
         here = record_or_blank(stored)
-        written = replace or not here.saved
-        if not written:
+        if here.saved and not replace:
             return None
-        last_in_backup = record.cursor.last if record.cursor else -1
+        record = dataclasses.replace(backed_up, code=here.code, holders=here.holders)
         if here.cursor and here.cursor.last > last_in_backup:
             record.cursor = here.cursor
             record.live = here.live
             record.held = None
             record.restart = here.restart or here.cursor.next
-        record.code = here.code
-        record.holders = here.holders
         due = 0 if record.held else first_look(schedule, record)
         return record.write(schedule.name.encode(), due, skipped=record.skipped - here.skipped)
 
-    store.schedules.edit(check_schedule(fields)[0].name.encode(), change)
-    return written
+    return store.schedules.edit(schedule.name.encode(), change)

@@ -57,7 +57,7 @@ class Control:
             [step] = self._timetable.observe(self._store(), [self._usable(schedule)], at)
             if step.error:
                 raise step.error
-            if step.look > -math.inf:  # Otherwise another observer came first.
+            if not step.is_outrun:
                 return clock.to_datetime(step.plan.cursor.next * 1000 if step.plan else step.look)
 
     def save(self, schedule: Schedule) -> None:
@@ -152,13 +152,13 @@ class Control:
                     f"schedule {name!r} has {_MAX_TRIGGERS} triggers waiting, which is the limit; "
                     "start a worker that has it in code"
                 )
-            outrun = commit(store, [step])
+            commit(store, [step])
             if step.error:
                 raise step.error
-            if not outrun:
+            if not step.is_outrun:
                 if not step.firings:  # The tick waits in the record, where a worker must see it.
                     store.queue.wake()
-                tick = step.write.tasks[-1] if step.write and step.write.tasks else None
+                tick = step.tasks[-1] if step.tasks else None
                 self._record(store, "triggered", step.schedule.handler_name, name, tick)
                 return True
 

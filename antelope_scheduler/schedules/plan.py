@@ -3,24 +3,15 @@
 import json
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any, TypeVar
 
 from ..model.clock import seconds
 from .schedule import Backfill, Coalesce, Schedule, Skip
-
-Fields = TypeVar("Fields")
 
 MAX_TICKS = 1000  # in one observation; a longer backfill goes on in the next
 # During a deploy, old and new workers may have different definitions under one name, and each
 # observation takes the cursor from the other. The displaced definition keeps its next tick for
 # this many seconds, or neither of the two would ever fire.
 _RESUME_WITHIN = 10
-
-
-def from_known_fields(kind: type[Fields], stored: dict[str, Any]) -> Fields:
-    """Make a dataclass from its stored fields, to which a later release may have added."""
-    known = kind.__annotations__
-    return kind(**{name: value for name, value in {**stored}.items() if name in known})
 
 
 @dataclass(frozen=True)
@@ -34,10 +25,6 @@ class Cursor:
     last: int = -1  # the latest tick queued, under any definition
     backfill_to: int = -1  # the ticks up to this were chosen already, and are still to be queued
     displaced: dict[str, int] = field(default_factory=dict)  # other definitions' `next`
-
-    @classmethod
-    def decode(cls, stored: bytes) -> "Cursor":
-        return from_known_fields(cls, json.loads(stored))
 
     def encode(self) -> bytes:
         return json.dumps(vars(self)).encode()

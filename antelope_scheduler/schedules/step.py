@@ -1,7 +1,7 @@
 """One observation of one schedule, of either kind: decide its ticks, make tasks, and commit."""
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from ..model import wire
@@ -10,7 +10,7 @@ from ..model.errors import InvalidValue
 from ..model.logs import log
 from ..store import Store
 from ..store.paging import chunked
-from ..store.schedules import Stored, Write
+from ..store.schedules import Move, Stored, Write
 from .plan import MAX_TICKS, Cursor, DueTicks, adopt, plan
 from .record import Record
 from .schedule import Firing, Schedule
@@ -31,8 +31,9 @@ class Step:
     plan: DueTicks | None = None
     firings: list[Firing] = field(default_factory=list)
     skipped: int = 0
-    write: Write | None = None
+    tasks: list[wire.Entry] = field(default_factory=list)  # those of the firings, once made
     error: BaseException | None = None
+    is_outrun: bool = False  # Someone else changed the schedule first, so nothing was written.
 
     def advance(self, cursor: Cursor | None, noticed: float) -> None:
         """Move the cursor over the ticks that are due."""
@@ -64,27 +65,34 @@ class Step:
         self.skipped += len(too_many)
         record.skipped += self.skipped
 
-    def finish(self) -> None:
-        """Make the write, or keep the error. This calls the payload function, if there is one."""
+    def make_tasks(self) -> None:
+        """Or keep the error. This calls the payload function, if there is one."""
         try:
-            tasks = [self.schedule.task(firing) for firing in self.firings]
+            self.tasks = [self.schedule.task(firing) for firing in self.firings]
         except (Exception, SystemExit) as error:
             self.error = error
-            return
-        if tasks and self.schedule.overlap != "allow":
-            self.record.live = tasks[-1][1].decode()
-        self.write = self.record.write(
+
+    def write(self) -> Write | None:
+        """None if nothing changes, or there is an error."""
+        if not (self.tasks or self.error):
+            self.make_tasks()
+        if self.error:
+            return None
+        record, before = self.record, self.before
+        if self.tasks and self.schedule.overlap != "allow":
+            record.live = self.tasks[-1][1].decode()
+        # The cursor of a schedule in code goes to the hash.
+        cursor = self.plan.cursor.encode() if self.plan and not record.saved else None
+        write = record.write(
             self.schedule.name.encode(),
             self._next_due(),
-            cursor=self._cursor_for_hash(),
+            cursor=None if cursor == before.cursor else cursor,
             moved_at=self.now if self.plan else None,
-            tasks=tasks,
+            tasks=self.tasks,
             skipped=self.skipped,
         )
-
-    def changes_anything(self, write: Write) -> bool:
-        is_same = write.record == self.before.record and write.due == self.before.due
-        return write.cursor is not None or not is_same
+        is_same = write.record == before.record and write.due == before.due
+        return write if write.cursor or not is_same else None
 
     def _next_due(self) -> float:
         """When a worker should next read the schedule, if it is a saved one."""
@@ -95,13 +103,6 @@ class Step:
         else:  # A trigger leaves the beat as it is.
             due = self.before.due
         return min(due, self.now + RECHECK_MS) if self.record.held else due
-
-    def _cursor_for_hash(self) -> bytes | None:
-        """The cursor of a schedule in code, if it has changed."""
-        if self.record.saved or not self.plan:
-            return None
-        cursor = self.plan.cursor.encode()
-        return None if cursor == self.before.cursor else cursor
 
 
 def check_overlap(schedule: Schedule, atomic_claim: bool) -> None:
@@ -125,32 +126,22 @@ def admit_all(store: Store, steps: Sequence[Step]) -> None:
         step.admit(busy.get(step, False))
 
 
-def commit(store: Store, steps: Iterable[Step]) -> list[Step]:
-    """Finish and write the steps. Returns those whose schedule someone else changed first."""
-    outrun = []
-    for bundle in chunked(_writes(steps), MAX_TICKS, _bytes_of, lambda pair: len(pair[1].tasks)):
-        moves = [(step.before, write) for step, write in bundle]
-        refused = store.schedules.apply(moves)
-        for step, write in bundle:
-            if write.name in refused:
-                outrun.append(step)
-            elif step.plan and step.plan.dropped:
-                log.warning(
-                    "Schedule %r drops its missed ticks from %s to %s",
-                    wire.to_text(write.name),
-                    *(iso(to_datetime(at * 1000)) for at in step.plan.dropped),
-                )
-    return outrun
-
-
-def _writes(steps: Iterable[Step]) -> Iterator[tuple[Step, Write]]:
-    """Those that change something."""
+def commit(store: Store, steps: Sequence[Step]) -> None:
+    """Write the steps. One that is outrun needs another look at once."""
+    moves = ((step.before, write) for step in steps if (write := step.write()))
+    refused: set[bytes] = set()
+    for bundle in chunked(moves, MAX_TICKS, _bytes_of, lambda move: len(move[1].tasks)):
+        refused |= store.schedules.apply(bundle)
     for step in steps:
-        if not (step.write or step.error):
-            step.finish()
-        if step.write and step.changes_anything(step.write):
-            yield step, step.write
+        if step.schedule.name.encode() in refused:
+            step.is_outrun, step.look, step.plan = True, -math.inf, None
+        elif step.plan and step.plan.dropped and not step.error:
+            log.warning(
+                "Schedule %r drops its missed ticks from %s to %s",
+                step.schedule.name,
+                *(iso(to_datetime(at * 1000)) for at in step.plan.dropped),
+            )
 
 
-def _bytes_of(pair: tuple[Step, Write]) -> int:
-    return sum(len(member) for _, member in pair[1].tasks)
+def _bytes_of(move: Move) -> int:
+    return sum(len(member) for _, member in move[1].tasks)

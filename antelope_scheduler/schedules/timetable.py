@@ -1,6 +1,5 @@
 """Turning due ticks into tasks, for the schedules in a process's code and for the saved ones."""
 
-import math
 import os
 import random
 import secrets
@@ -12,7 +11,7 @@ from redis.exceptions import OutOfMemoryError
 
 from ..model import wire
 from ..model.errors import InvalidValue
-from ..model.logs import log
+from ..model.logs import Notices, log
 from ..store import Store
 from ..store.schedules import Move, Stored, Write
 from .definition import Definition, build, describe
@@ -35,12 +34,7 @@ class _Memory:
     cursor: Cursor | None = None  # so that no tick repeats if it is deleted from Redis
     running: bool = False  # it has been observed since it was added, so a removal applies to it
     removed: bool = False
-    said: set[str] = field(default_factory=set)
-
-    def say_once(self, message: str, name: str) -> None:
-        if message not in self.said:
-            self.said.add(message)
-            log.warning(message, name)
+    notices: Notices = field(default_factory=Notices)
 
 
 class Timetable:
@@ -113,13 +107,10 @@ class Timetable:
         return steps
 
     def commit(self, store: Store, steps: list[Step]) -> None:
-        """Write the steps. One that another observer has outrun needs another look at once."""
-        outrun = commit(store, (step for step in steps if step.record.code))
+        commit(store, [step for step in steps if step.record.code])
         memories = self._memories.setdefault(store, {})
         for step in steps:
-            if step in outrun:
-                step.look, step.plan = -math.inf, None
-            elif step.plan and not step.error and (memory := memories.get(step.schedule.name)):
+            if step.plan and not step.error and (memory := memories.get(step.schedule.name)):
                 memory.cursor = step.plan.cursor
 
     def _step(self, store: Store, schedule: Schedule, before: Stored, now: float) -> Step:
@@ -133,18 +124,16 @@ class Timetable:
         elif record.removed and memory.running:
             memory.removed = True
         if memory.removed:
-            memory.say_once(
-                "Schedule %r was removed, so stops here until added again", schedule.name
-            )
+            message = "Schedule %r was removed, so stops here until added again"
+            memory.notices.warn("removed", message, schedule.name)
             return step
         memory.running = self.has(schedule)
         if record.code and not record.saved and _was_dormant(record.code, schedule, now):
             record.restart = int(now // 1000)
         self.sign(record, schedule)
         if record.saved:
-            memory.say_once(
-                "Schedule %r is saved in Redis, which wins over the code", schedule.name
-            )
+            message = "Schedule %r is saved in Redis, which wins over the code"
+            memory.notices.warn("saved", message, schedule.name)
             return step
         check_overlap(schedule, store.settings.atomic_claim)
         if not record.paused:
@@ -202,14 +191,12 @@ class DueSchedules:
             except Exception as error:
                 asides += self._pass_over(name, stored, now, error)
         admit_all(self._store, steps)
-        outrun = commit(self._store, steps)
+        commit(self._store, steps)
         for step in steps:
             if step.error:
                 asides += self._pass_over(step.schedule.name.encode(), step.before, now, step.error)
             elif step.look <= now:
                 self.behind = True
-        if outrun:
-            self.behind = True
         if asides:
             self._store.schedules.apply(asides)
 

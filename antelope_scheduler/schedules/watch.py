@@ -22,7 +22,7 @@ _CLOSING = 0.1  # At the end, payload functions are waited for so many seconds.
 
 
 class _Payloads:
-    """Finishes steps in turn on one thread, and starts another whenever that gets stuck."""
+    """Makes steps' tasks in turn on one thread, and starts another whenever that gets stuck."""
 
     def __init__(self) -> None:
         self._waiting: deque[Step] = deque()
@@ -48,7 +48,7 @@ class _Payloads:
             while True:
                 step = self._waiting.popleft()
                 self._taken_at = monotonic()
-                step.finish()
+                step.make_tasks()
                 self._done.append(step)
 
     def close(self) -> None:
