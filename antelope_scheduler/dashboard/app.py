@@ -1,9 +1,9 @@
 """Putting the page together: its screens, its guards, and what it says when something is wrong."""
 
-import redis
-from flask import Flask, g, render_template, request
+from flask import Flask, g, render_template
 from flask.typing import ResponseReturnValue
 from jinja2 import StrictUndefined
+from redis.exceptions import AuthenticationError, RedisClusterException, RedisError
 from werkzeug.exceptions import HTTPException
 
 from ..api.scheduler import Scheduler, default_scheduler
@@ -34,44 +34,31 @@ def create_app(
     guard(app, authorize, read_only)
     for part in (display, times, query, overview, search, task, failures, bulk, schedules):
         app.register_blueprint(part.blueprint)
-    app.register_error_handler(InvalidValue, _bad_input)
-    app.register_error_handler(OverflowError, _bad_input)  # a time at either end of the calendar
-    app.register_error_handler(SchedulerError, _refused)
-    app.register_error_handler(redis.RedisError, _redis_trouble)
-    app.register_error_handler(redis.exceptions.RedisClusterException, _redis_trouble)
-    for status in (400, 404, 405):
-        app.register_error_handler(status, _no_such_screen)
+    for kind in (400, 404, 405, SchedulerError, OverflowError, RedisError, RedisClusterException):
+        app.register_error_handler(kind, _explain)
     return app
 
 
-def _no_such_screen(error: HTTPException) -> ResponseReturnValue:
-    if "may_change" not in g:  # `authorize` has refused the request in this way.
-        return error
-    message = "The address may be mistyped or cut short, or what it showed has gone."
-    return _problem("There is nothing at this address", message, error.code or 404)
+def _explain(error: Exception) -> ResponseReturnValue:
+    if isinstance(error, HTTPException):
+        if "may_change" not in g:  # `authorize` has refused the request in this way.
+            return error
+        title, status = "There is nothing at this address", error.code or 404
+        message = "The address may be mistyped or cut short, or what it showed has gone."
+    elif isinstance(error, InvalidValue | OverflowError):  # A time can be beyond the calendar.
+        title, message, status = "That cannot be done", f"{error}.", 400
+    elif isinstance(error, SchedulerError):
+        title, message, status = "The queue cannot be used", f"{error}.", 503
+    else:
+        (title, message), status = _redis_trouble(error), 503
+    return render_template("problem.html", title=title, message=message, status=status), status
 
 
-def _bad_input(error: Exception) -> ResponseReturnValue:
-    return _problem("That cannot be done", f"{error}.", 400)
-
-
-def _refused(error: Exception) -> ResponseReturnValue:
-    return _problem("The queue cannot be used", f"{error}.", 503)
-
-
-def _redis_trouble(error: Exception) -> ResponseReturnValue:
+def _redis_trouble(error: Exception) -> tuple[str, str]:
     # The error's own text may name the server, so it goes only to the log.
     log.warning("The dashboard cannot use Redis: %s", error)
-    if isinstance(error, redis.AuthenticationError):
-        title, advice = "Redis refused the password", "Check the user and password in its URL."
-    elif is_unreachable(error):
-        title, advice = "Cannot reach Redis", "It may be restarting, or failing over."
-    else:
-        title, advice = "Redis refused a command", "The log of this page's server has its answer."
-    if request.method == "POST":
-        advice += " Your change may have been made in part, so look before you try again."
-    return _problem(title, advice, 503)
-
-
-def _problem(title: str, message: str, status: int) -> ResponseReturnValue:
-    return render_template("problem.html", title=title, message=message, status=status), status
+    if isinstance(error, AuthenticationError):
+        return "Redis refused the password", "Check the user and password in its URL."
+    if is_unreachable(error):
+        return "Cannot reach Redis", "It may be restarting, or failing over."
+    return "Redis refused a command", "The log of this page's server has its answer."

@@ -25,7 +25,6 @@ def show(problem: str = "") -> str:
         handler_name=name,
         info=info,
         records=records,
-        is_about_to_change=any(map(timeline.is_about_to_change, records)),
         timeline=task and timeline.gather(Filter(name, info=info), timeline.HISTORY),
         about=times.read("about"),
         problem=problem,

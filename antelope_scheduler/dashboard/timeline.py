@@ -6,7 +6,7 @@ from there, and page.js merges what such links find into the list.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timedelta
+from datetime import datetime
 from functools import partial
 from typing import Any
 
@@ -16,8 +16,7 @@ from ..admin.audit import Reach
 from ..admin.filter import Filter
 from ..admin.progress import Progress
 from ..model.clock import EPOCH, LAST_MS, to_datetime
-from ..model.records import TaskRecord
-from . import query, times
+from . import query
 from .common import admin, link
 
 HISTORY = ("attempts", "actions")
@@ -25,7 +24,6 @@ HISTORY = ("attempts", "actions")
 _STATES = ("waiting", "running", "failed")
 _ROWS = 60  # from all the places together
 _SECONDS = 0.25
-_SOON = timedelta(minutes=1)
 _CUT_FROM = 200  # A history keeps at least so many characters of an info, and then "...".
 
 
@@ -49,7 +47,6 @@ class Timeline:
     rests: dict[str, tuple[str, bool]] = field(default_factory=dict)
     scanned: int = 0
     reach: Reach | None = None  # if it was to have rows from the history
-    is_about_to_change: bool = False
 
 
 def gather(wanted: Filter, places: Sequence[Any]) -> Timeline:
@@ -70,9 +67,6 @@ def gather(wanted: Filter, places: Sequence[Any]) -> Timeline:
             timeline.rests[place] = page.cursor, len(page.items) >= limit
     if "attempts" in places:
         timeline.reach = admin().reach()
-    if not timeline.rests:  # A refresh would start a long search anew.
-        tasks = (each.record for each in timeline.rows if each.place in ("waiting", "running"))
-        timeline.is_about_to_change = any(map(is_about_to_change, tasks))
     return timeline
 
 
@@ -83,10 +77,6 @@ def of_progress(progress: Progress, fate: str | None) -> Timeline:
     rows = [row("changed", task) for task in tasks[first : first + _ROWS]]
     rests = {"changed": (str(first + _ROWS), True)} if len(tasks) > first + _ROWS else {}
     return Timeline(rows, rests)
-
-
-def is_about_to_change(task: TaskRecord) -> bool:
-    return bool(task.due_at and task.due_at < times.now() + _SOON)
 
 
 def places_for(wanted: Filter) -> Sequence[str]:

@@ -144,3 +144,15 @@ def test_a_time_at_the_end_of_the_calendar_breaks_no_screen(queue, see, time, zo
         assert "choose a time then" in see("/ticks", zone=zone, **{field: time}).text
         for url in ("/search", "/cancel", "/failures", "/retry"):
             assert see(url, zone=zone, **{field: time}).status in (200, 400)
+
+
+def test_a_screen_refreshes_unless_that_would_disturb_it_or_search_anew(queue, see):
+    def refreshes(url):
+        return "data-refresh" in see(url).all("main")[0]
+
+    queue.add_tasks(("renew", FUTURE, f"task-{n}") for n in range(100))
+    for url in ("/", "/search?q=task-99", "/task?handler=renew&info=task-1", "/schedules"):
+        assert refreshes(url), url
+    for url in ("/search", "/search?after=soon", "/cancel?q=task", "/zone", "/ticks", "/typo"):
+        assert not refreshes(url), url
+    assert refreshes("/search?outcome=cancel")
