@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..model.errors import InvalidValue
+from ..model.records import from_known_fields
 from ..store.schedules import Stored, Write
 from .definition import Definition
 from .plan import Cursor
@@ -34,11 +35,11 @@ class Record:
     @classmethod
     def decode(cls, stored: bytes | None) -> "Record":
         try:
-            record = cls(**_known_fields(cls, json.loads(stored or b"{}")))
+            record = from_known_fields(cls, json.loads(stored or b"{}"))
             fields: dict[str, Any] = vars(record)
             if not all(isinstance(fields[key], dict | None) for key in ("saved", "code")):
                 raise TypeError("its definition is no JSON object")
-            record.cursor = fields["cursor"] and Cursor(**_known_fields(Cursor, fields["cursor"]))
+            record.cursor = fields["cursor"] and from_known_fields(Cursor, fields["cursor"])
             record.held = fields["held"] and Firing(*fields["held"])
         except (TypeError, ValueError, RecursionError) as error:
             raise InvalidValue(
@@ -60,14 +61,9 @@ class Record:
         """Where the schedule has got to, whether it was saved or in code when it last fired."""
         if not stored.cursor:
             return self.cursor
-        shared = Cursor(**_known_fields(Cursor, json.loads(stored.cursor)))
+        shared = from_known_fields(Cursor, json.loads(stored.cursor))
         if not self.cursor:
             return shared
         # It has been both, and no tick that either has queued may repeat.
         last = max(self.cursor.last, shared.last)
         return replace(self.cursor, next=max(self.cursor.next, last + 1), last=last)
-
-
-def _known_fields(kind: type, stored: dict[str, Any]) -> dict[str, Any]:
-    """The stored fields of a dataclass, without those that a later release has added."""
-    return {name: value for name, value in {**stored}.items() if name in kind.__annotations__}
