@@ -128,8 +128,7 @@ class Base:
         return self._workers
 
     def _apply(self, change: Change, meanwhile: Meanwhile = None) -> list[bool]:
-        transaction = open_transaction() or (self._outbox and self._outbox.ahead_of(change))
-        if transaction:
+        if transaction := open_transaction(change.tasks):
             return [self._write(transaction, change)] * len(change.tasks)
         if change.step == "add":  # The general way would slow it by a twentieth.
             return self._workers.note(change, self._store.apply(change, meanwhile))

@@ -3,11 +3,13 @@
 A layer provides it. Without one, `TRANSACTION` is never set and a scheduler's `_outbox` is None.
 """
 
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from .errors import SchedulerError
+from .wire import Entry
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,8 @@ class Backlog:
 
 
 class Outbox(Protocol):
+    missed_at: float  # when a commit of this process last left rows behind, by `monotonic`
+
     def deliver(self) -> None:
         """Deliver every committed row, or raise."""
 
@@ -26,17 +30,14 @@ class Outbox(Protocol):
 
     def close(self) -> None: ...
 
-    def backlog(self) -> Backlog: ...
+    def backlog(self) -> Backlog | None: ...
 
-    def ahead_of(self, change: Any) -> "Transaction | None":
-        """The caller's own transaction, if it has yet to commit a row for one of these tasks.
-
-        That row would undo the change if it went straight to Redis, so it must become a row too.
-        """
+    def erase(self, is_theirs: Callable[[bytes], bool], *, dry_run: bool) -> int:
+        """Delete the rows that were set aside, if their JSON is theirs. Returns how many."""
 
 
 class Transaction(Protocol):
-    is_open: bool  # A copy of the context can outlive the transaction.
+    def covers(self, tasks: Sequence[Entry] | None) -> bool: ...
 
     def write(self, scheduler: Any, change: Any) -> None:
         """Make a row of a `Change` or a `ScheduleChange`."""
@@ -45,14 +46,19 @@ class Transaction(Protocol):
 TRANSACTION: ContextVar[Transaction | None] = ContextVar("transaction", default=None)
 
 
-def open_transaction() -> Transaction | None:
+def open_transaction(tasks: Sequence[Entry] | None = None) -> Transaction | None:
+    """The transaction that a change must not overtake. With no `tasks`, it may be about anything.
+
+    Inside its block, that goes for every change. Afterwards it goes for those that its rows could
+    undo, until those rows have committed.
+    """
     transaction = TRANSACTION.get()
-    return transaction if transaction and transaction.is_open else None
+    return transaction if transaction and transaction.covers(tasks) else None
 
 
-def refuse_in_transaction(call: str) -> None:
-    if open_transaction():
+def refuse_in_transaction(call: str, tasks: Sequence[Entry] | None = None) -> None:
+    if open_transaction(tasks):
         raise SchedulerError(
-            f"{call} cannot be a part of a transaction, so is refused inside atomic(); "
-            "do that after the block"
+            f"{call} cannot be a part of a transaction, so is refused inside atomic(), and until "
+            "the changes of that block have committed; do it in transaction.on_commit()"
         )

@@ -100,6 +100,8 @@ class Dispatcher:
             # Once a drain is out of time, what is left to say gets one more try.
             if now >= self._retry_at or (overdue and not self.batches):
                 try:
+                    if self.relay and self.leases.unsent:
+                        self.relay.await_missed_rows(self.store)
                     if to_recheck:
                         self._recheck(to_recheck)
                     else:

@@ -174,7 +174,9 @@ class Runtime:
         if not self._draining:
             self._draining = True
             log.info("Stopping: waiting for the running tasks")
-            self._stop_services()
+            for service in self._services:
+                if service is not self._dispatcher.relay:  # Outcomes may still have to wait for it.
+                    service.stop()
         waited_for = self._dispatcher.drain.waits_for(monotonic())
         if all(task._asked_for_shutdown for task in waited_for):
             self._drained_of_others.set()
@@ -184,13 +186,10 @@ class Runtime:
             self._threads.dismiss()  # The caller of `run_tasks` is one of them.
             self._drained.set()
 
-    def _stop_services(self) -> None:
-        for service in self._services:
-            service.stop()
-
     def _leave(self) -> None:
         """End the services, and delete what Redis keeps about this worker other than its leases."""
-        self._stop_services()
+        for service in self._services:
+            service.stop()
         for service in self._services:
             service.join(_TIDY_UP)
         leases = self._dispatcher.leases

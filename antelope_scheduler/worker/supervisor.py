@@ -137,7 +137,7 @@ class Supervisor:
         self.listener, self._listener_lock = None, threading.RLock()
 
     def _check(self, given: WorkerOptions) -> Options:
-        refuse_in_transaction("running tasks")
+        refuse_in_transaction("running tasks", tasks=())
         if IMPORTING.get():
             raise SchedulerError(
                 'the module runs tasks itself; put that call under `if __name__ == "__main__":`'

@@ -34,13 +34,11 @@ class ListOutbox:
     def __init__(self, scheduler):
         self._scheduler, scheduler._outbox = scheduler, self
         self.rows = {}
+        self.missed_at = 0
         self.before_reading = lambda: None
 
     def commit(self, change):
         self.rows[secrets.token_hex().encode()] = change
-
-    def ahead_of(self, change):
-        return None
 
     def deliver_batch(self):
         self.before_reading()

@@ -7,8 +7,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 import redis
 
-from antelope_scheduler import Coalesce, Schedule
+from antelope_scheduler import Coalesce, Schedule, current_task
+from antelope_scheduler.model.clock import monotonic
 from antelope_scheduler.schedules.control import ScheduleChange
+from antelope_scheduler.store.queue import Queue
 from antelope_scheduler.store.scripts import digest_of
 from antelope_scheduler.store.signatures import Claim
 from antelope_scheduler.worker.services import background
@@ -150,6 +152,33 @@ def test_tasks_run_while_the_database_hangs(leased, calls, caplog, gate, monkeyp
     calls.wait(1)
     gate.open()
     assert "database does not answer" in caplog.text
+
+
+@pytest.mark.parametrize("trouble", ["Redis is away", "the database hangs"])
+def test_an_outcome_waits_behind_missed_rows_only_for_redis(leased, db, gate, monkeypatch, trouble):
+    monkeypatch.setattr(background, "_PATIENCE", 0.1)
+    asked = []
+
+    def ask_the_time(_):
+        asked.append(monotonic())
+        if trouble == "Redis is away":
+            raise redis.ConnectionError
+
+    def job(info):
+        outbox.before_reading, outbox.missed_at = lambda: gate(""), monotonic()
+        monkeypatch.setattr(Queue, "server_ms", ask_the_time)
+        current_task().repeat(timedelta(days=1))
+
+    outbox = with_outbox(leased, job)
+    add(leased, "a")
+    leased.enable_listener(**RARELY)
+    if trouble == "Redis is away":
+        until(lambda: asked and asked[-1] > outbox.missed_at + 0.2)
+        assert db.zcard(KEY) == 0
+        gate.open()
+        monkeypatch.undo()
+    until(lambda: asked and db.zcard(KEY))
+    gate.open()
 
 
 def test_a_full_redis_is_still_drained(own, make, calls, caplog):

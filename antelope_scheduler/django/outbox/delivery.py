@@ -5,30 +5,34 @@ reaches Redis only after the rows before it, and Redis knows a repeat by its tok
 """
 
 import math
-import threading
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from itertools import takewhile
-from typing import Any, cast
+from threading import Thread
+from typing import Any, TypeVar
 
 from django.db import Error as DatabaseError
-from django.db import connections
 
 from ...admin import actions
 from ...api.scheduler import default_scheduler as scheduler
 from ...model.clock import monotonic, now_ms
 from ...model.errors import SchedulerError
 from ...model.logs import Outage, log
-from ...model.outbox import Backlog, Transaction
+from ...model.outbox import Backlog
 from ...schedules.control import ScheduleChange
 from ...store import Store
 from ...store.plain.queue import needs_lua
 from ...store.queue import Change, Changed
 from ...worker.batch import withdraw
 from ...worker.running.loop import running_loop
+from ..connections import is_in_a_transaction
 from ..isolation import is_testing
 from . import table
 from .table import Connection
+
+Result = TypeVar("Result")
 
 # After a commit, each wait for Redis lasts so many seconds at most, and a call is tried twice.
 _PATIENCE = 0.4
@@ -40,8 +44,9 @@ class DatabaseOutbox:
 
     def __init__(self) -> None:
         self._outage = Outage("Delivering the outbox after a commit")
-        self._probe: tuple[Store, threading.Thread] | None = None
+        self._probe: tuple[Store, Thread] | None = None
         self.may_have_rows = False  # that this very process has written
+        self.missed_at = -math.inf
         self._dropped_tokens_at = 0.0
 
     def after_commit(self) -> None:
@@ -51,7 +56,7 @@ class DatabaseOutbox:
                 return
         except Exception as error:
             self._outage.failed(error)
-        self.may_have_rows = True
+        self.may_have_rows, self.missed_at = True, monotonic()
 
     def _deliver_quickly(self) -> bool:
         """Returns whether no row is left."""
@@ -65,9 +70,7 @@ class DatabaseOutbox:
                 after = _deliver_batch(store, connection, after)
         except Exception:
             if monotonic() > deadline:  # Until Redis answers, no other commit is to wait for it.
-                probe = threading.Thread(
-                    None, _await_answer, "antelope-probe", [store], daemon=True
-                )
+                probe = Thread(None, _await_answer, "antelope-probe", [store], daemon=True)
                 probe.start()
                 self._probe = store, probe
             raise
@@ -75,30 +78,19 @@ class DatabaseOutbox:
         return after is None
 
     def deliver(self) -> None:
-        if running_loop():  # Django refuses a query on the thread of an event loop.
-            with ThreadPoolExecutor(1, "antelope-outbox") as thread:
-                return thread.submit(self.deliver).result()
-        was_closed = table.database().connection is None
-        try:
-            after = self.deliver_batch()
+        def every_batch() -> None:
+            after: int | None = 0
             while after is not None:
                 after = self.deliver_batch(after)
-        finally:
-            if was_closed:  # On some threads, nothing else would ever close it.
-                self.close()
+
+        _on_a_connection(every_batch)
 
     def deliver_batch(self, after: int = 0) -> int | None:
-        store, connection, more = scheduler._store, table.database(), None
-        # A test may be on the real database, whose rows its Redis must not swallow.
-        is_test = is_testing() or type(store.settings.client).__module__.startswith("fakeredis")
-        try:
-            if self.may_have_rows or not is_test:
-                more = _deliver_batch_again_if_cut(store, connection, after)
-        except DatabaseError as error:  # The command line and the page know only our errors.
-            raise SchedulerError(f"cannot deliver the outbox: {error}") from error
-        except (AssertionError, RuntimeError):  # This is how a test is refused the database.
-            if not is_test:
-                raise
+        store, connection = scheduler._store, table.database()
+        # A connection that has lain idle may have been cut, which is no outage of the database.
+        if connection.connection and connection.autocommit and not connection.is_usable():
+            connection.close()
+        more = self._query(partial(_deliver_batch, store, connection, after))
         # A token must outlast its row, however long an outage has kept that from being deleted.
         is_empty = more is None and not _is_in_a_transaction(connection)
         if is_empty and abs(now_ms() - self._dropped_tokens_at) > _DROP_TOKENS_EVERY:
@@ -109,19 +101,24 @@ class DatabaseOutbox:
     def close(self) -> None:
         table.database().close()
 
-    def backlog(self) -> Backlog:
-        try:
-            return table.backlog(table.database())
-        except DatabaseError as error:
-            raise SchedulerError(str(error).partition("\n")[0]) from error  # The rest is SQL.
+    def backlog(self) -> Backlog | None:
+        return self._query(table.backlog)
 
-    def ahead_of(self, change: Change) -> Transaction | None:
-        for connection in connections.all(initialized_only=True):
-            for _, block, _ in () if is_in_test_case(connection) else connection.run_on_commit:
-                written = getattr(block, "outbox_tasks", ())
-                if any(task in written for _, task in change.tasks):
-                    return cast(Transaction, block)
-        return None
+    def erase(self, is_theirs: Callable[[bytes], bool], *, dry_run: bool) -> int:
+        return _on_a_connection(lambda: self._query(partial(table.erase, is_theirs, dry_run))) or 0
+
+    def _query(self, work: Callable[[], Result]) -> Result | None:
+        # A test may be on the real database, whose rows its Redis must not swallow.
+        is_test = is_testing() or "fakeredis" in type(scheduler._store.settings.client).__module__
+        try:
+            return work() if self.may_have_rows or not is_test else None
+        except DatabaseError as error:  # The command line and the page know only our errors.
+            cause = str(error).partition("\n")[0]  # The rest is SQL.
+            raise SchedulerError(f"cannot use the outbox: {cause}") from error
+        except (AssertionError, RuntimeError):  # This is how a test is refused the database.
+            if not is_test:
+                raise
+            return None
 
 
 OUTBOX = DatabaseOutbox()
@@ -133,17 +130,19 @@ def is_in_test_case(connection: Connection) -> bool:
 
 
 def _is_in_a_transaction(connection: Connection) -> bool:
-    is_open = connection.in_atomic_block or (connection.connection and not connection.autocommit)
-    return bool(is_open) and not is_in_test_case(connection)
+    return is_in_a_transaction(connection) and not is_in_test_case(connection)
 
 
-def _deliver_batch_again_if_cut(store: Store, connection: Connection, after: int) -> int | None:
-    """A connection that has lain idle may have been cut, which is no outage of the database."""
-    if connection.connection and connection.autocommit:
-        with suppress(DatabaseError):
-            return _deliver_batch(store, connection, after)
-        connection.close()
-    return _deliver_batch(store, connection, after)
+def _on_a_connection(work: Callable[[], Result]) -> Result:
+    if running_loop():  # Django refuses a query on the thread of an event loop.
+        with ThreadPoolExecutor(1, "antelope-outbox") as thread:
+            return thread.submit(lambda: _on_a_connection(work)).result()
+    was_closed = table.database().connection is None
+    try:
+        return work()
+    finally:
+        if was_closed:  # On some threads, nothing else would ever close it.
+            table.database().close()
 
 
 def _deliver_batch(
@@ -159,14 +158,16 @@ def _deliver_batch(
     for _, callback, _ in () if may_write else connection.run_on_commit:
         uncommitted.update(getattr(callback, "outbox_tokens", ()))
     ids, changes, sent = [], [], 0
-    for row_id, token, body in (row for row in rows if row.token not in uncommitted):
+    for row_id, token, body in rows:
+        if token in uncommitted:
+            continue
         try:
             changes.append((token.encode(), table.decode(body)))
             ids.append(row_id)
         except Exception as error:  # Its text could have a customer's data.
             log.error("Outbox row %d cannot be decoded (%s)", row_id, type(error).__name__)
             if may_write:
-                table.set_aside(connection, row_id)
+                table.rows().filter(id=row_id).update(is_set_aside=True)
     try:
         while sent < len(changes) and not (sent and monotonic() > deadline):
             sent += _send_some(store, changes[sent:])

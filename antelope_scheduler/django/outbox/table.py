@@ -1,12 +1,14 @@
-"""The rows: their SQL, and the JSON in them. The ORM would take longer than the database does."""
+"""The rows: their SQL, and the JSON in them."""
 
 import json
 import math
 import secrets
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 from django.apps import apps
 from django.db import connections, router
+from django.db.models import Count, Min
 
 from ...model.clock import now_ms
 from ...model.outbox import Backlog
@@ -17,7 +19,7 @@ from ...store.queue import CHUNK, Change
 
 Connection = Any  # Django has no annotations.
 
-_TABLE = "antelope_scheduler_outbox"
+_TABLE = "antelope_scheduler_outbox"  # This is also the label of its app.
 _SMALL = PAGE_BYTES // CHUNK  # A larger body is read only once it is known to fit in the batch.
 _WAYS = {
     "add": ("always", "never", "earlier", "later"),
@@ -26,15 +28,14 @@ _WAYS = {
 }
 
 
-class StoredRow(NamedTuple):
-    id: int
-    token: str
-    body: str
-
-
 def database() -> Connection:
     """This thread's connection. Even reads go where writes do, as a replica could lag."""
-    return connections[router.db_for_write(apps.get_model("antelope_scheduler_outbox", "Row"))]
+    return connections[router.db_for_write(apps.get_model(_TABLE, "Row"))]
+
+
+def rows() -> Any:
+    """For the rare queries. The ORM would make a commit or a delivery much slower."""
+    return apps.get_model(_TABLE, "Row").objects.using(database().alias)
 
 
 def insert(connection: Connection, change: Change | ScheduleChange) -> str:
@@ -49,8 +50,11 @@ def insert(connection: Connection, change: Change | ScheduleChange) -> str:
     return token
 
 
-def read(connection: Connection, after: int) -> tuple[list[StoredRow], int | None]:
-    """A batch of the oldest rows above an id. If there may be more, also the id to go on after."""
+def read(connection: Connection, after: int) -> tuple[list[tuple[int, str, str]], int | None]:
+    """The id, token and body of a batch of the oldest rows above an id.
+
+    If there may be more, also the id to go on after.
+    """
     with connection.cursor() as cursor:
         cursor.execute(
             f"SELECT id, token, size, CASE WHEN size <= {_SMALL} THEN body END FROM {_TABLE} "
@@ -63,10 +67,8 @@ def read(connection: Connection, after: int) -> tuple[list[StoredRow], int | Non
         if large := [row_id for row_id, body in bodies.items() if body is None]:
             cursor.execute(f"SELECT id, body FROM {_TABLE} WHERE {_among(large)}")
             bodies.update(cursor.fetchall())  # One that is gone by now has been delivered.
-    rows = [
-        StoredRow(each, tokens[each], body) for each, body in bodies.items() if body is not None
-    ]
-    return rows, None if len(tokens) == len(found) < CHUNK else max(tokens)
+    batch = [(each, tokens[each], body) for each, body in bodies.items() if body is not None]
+    return batch, None if len(tokens) == len(found) < CHUNK else max(tokens)
 
 
 def delete(connection: Connection, ids: list[int]) -> None:
@@ -79,18 +81,18 @@ def delete(connection: Connection, ids: list[int]) -> None:
         cursor.execute(statement)
 
 
-def set_aside(connection: Connection, row_id: int) -> None:
-    with connection.cursor() as cursor:
-        cursor.execute(f"UPDATE {_TABLE} SET is_set_aside = TRUE WHERE id = {row_id}")
+def backlog() -> Backlog:
+    waiting = rows().filter(is_set_aside=False).aggregate(count=Count("id"), at=Min("written_at"))
+    age = None if waiting["at"] is None else max(0, now_ms() - waiting["at"]) / 1000
+    return Backlog(waiting["count"], age, rows().filter(is_set_aside=True).count())
 
 
-def backlog(connection: Connection) -> Backlog:
-    with connection.cursor() as cursor:
-        cursor.execute(f"SELECT is_set_aside, COUNT(*), MIN(written_at) FROM {_TABLE} GROUP BY 1")
-        groups = {bool(is_aside): (count, oldest) for is_aside, count, oldest in cursor.fetchall()}
-    rows, oldest = groups.get(False, (0, None))
-    age = None if oldest is None else max(0, now_ms() - oldest) / 1000
-    return Backlog(rows, age, groups.get(True, (0,))[0])
+def erase(is_theirs: Callable[[bytes], bool], dry_run: bool) -> int:
+    set_aside = rows().filter(is_set_aside=True).iterator(chunk_size=20)
+    ids = [row.id for row in set_aside if is_theirs(row.body.encode())]
+    if ids and not dry_run:
+        delete(database(), ids)
+    return len(ids)
 
 
 def _among(ids: list[int]) -> str:

@@ -1,6 +1,6 @@
 """`atomic`, and the rows that the calls inside it become."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Sequence
 from contextlib import _GeneratorContextManager
 from inspect import iscoroutinefunction
 from typing import Any, TypeVar, overload
@@ -12,6 +12,7 @@ from django.db import transaction
 from ...api.scheduler import default_scheduler
 from ...model.errors import InvalidType, SchedulerError
 from ...model.outbox import TRANSACTION, open_transaction
+from ...model.wire import Entry
 from ...schedules.control import ScheduleChange
 from ...store.plain.queue import needs_lua
 from ...store.queue import Change
@@ -45,20 +46,20 @@ def atomic(using: Any = None, savepoint: bool = True, durable: bool = False) -> 
 def _atomic(using: str | None, savepoint: bool, durable: bool) -> Generator[None, None, None]:
     connection, outer = transaction.get_connection(using), open_transaction()
     _check(connection)
-    if isinstance(outer, _Block) and outer.connection is connection:
-        with transaction.atomic(using, savepoint, durable):
-            yield
-        return
-    block = _Block(connection)
     with transaction.atomic(using, savepoint, durable):
-        connection.on_commit(block)
-        token = TRANSACTION.set(block)
+        if isinstance(outer, _Block) and outer.connection is connection:
+            block = outer
+        else:
+            connection.on_commit(block := _Block(connection))
+        token, was_open, block.is_open = TRANSACTION.set(block), block.is_open, True
         try:
             yield
-        finally:  # This comes before the commit, so calls from `on_commit` go straight to Redis.
-            block.is_open = False
-            TRANSACTION.reset(token)
-    if is_in_test_case(connection):
+        finally:
+            block.is_open = was_open
+            # In a transaction that goes on, later calls must still find the block.
+            if outer or len(connection.atomic_blocks) == 1:
+                TRANSACTION.reset(token)
+    if is_in_test_case(connection) and not was_open:
         block()
 
 
@@ -80,14 +81,22 @@ def _check(connection: table.Connection) -> None:
 
 
 class _Block:
-    """An outermost `atomic()`. It is its own `on_commit` callback, so Django keeps it for exactly
-    as long as its rows have neither been committed nor rolled back."""
+    """The `atomic()` blocks of one transaction. It is its own `on_commit` callback, so Django
+    keeps it for exactly as long as its rows have neither been committed nor rolled back."""
 
     def __init__(self, connection: table.Connection) -> None:
         self.connection = connection
+        self.is_open = False
         self.outbox_tokens: set[str] = set()
-        self.outbox_tasks: set[bytes] = set()
-        self.is_open = True
+        self._tasks: set[bytes] = set()
+
+    def covers(self, tasks: Sequence[Entry] | None) -> bool:
+        if self.is_open:
+            return True
+        if not self.outbox_tokens or is_in_test_case(self.connection):
+            return False
+        is_pending = any(callback is self for _, callback, _ in self.connection.run_on_commit)
+        return is_pending and (tasks is None or any(task in self._tasks for _, task in tasks))
 
     def __call__(self) -> None:
         if self.outbox_tokens:
@@ -106,4 +115,4 @@ class _Block:
         OUTBOX.may_have_rows |= not is_in_test_case(self.connection)
         self.outbox_tokens.add(table.insert(self.connection, change))
         if isinstance(change, Change):
-            self.outbox_tasks.update(task for _, task in change.tasks)
+            self._tasks.update(task for _, task in change.tasks)

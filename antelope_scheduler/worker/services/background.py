@@ -214,6 +214,7 @@ class Relay(Service):
         self._needed_until = self._began_at
         self._is_awaited = False
         self._gave_up_on = 0.0
+        self._awaited_miss = -math.inf
 
     def note_delivery(self) -> None:
         """Before its start: the caller has just delivered, so there is no need to at once."""
@@ -241,6 +242,20 @@ class Relay(Service):
             self._gave_up_on = began_at
             log.warning("The outbox's database does not answer; claiming tasks without it")
         return True
+
+    def await_missed_rows(self, callers_store: Store) -> None:
+        """A handler's row about its own task would undo its outcome, if that got to Redis first.
+
+        In an outage of Redis this raises, so that the outcomes wait. It gives up on a database
+        while there is still time to renew the leases.
+        """
+        missed_at = self._outbox.missed_at
+        deadline = monotonic() + min(_PATIENCE, self._leases.seconds / 3)
+        while max(self._delivered_until, self._awaited_miss) < missed_at and monotonic() < deadline:
+            callers_store.queue.server_ms()
+            self.refresh()
+            time.sleep(_ASK_AGAIN)
+        self._awaited_miss = missed_at
 
     def _step(self) -> float:
         if self._skips_a_poll:
