@@ -4,27 +4,24 @@
 """
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import datetime
-from itertools import chain
-from typing import Any
 
 from ..model.clock import now_ms, to_datetime
 from ..model.outbox import Backlog
-from ..schedules.backup import export_schedules, restore_schedule
+from ..schedules.backup import export_schedules
 from ..schedules.record import Record
 from ..schedules.schedule import OVERLAPS as OVERLAPS
 from ..schedules.schedule import parse_missed as parse_missed
 from ..schedules.views import View, views
 from ..store.admin.node import NodeListeners as NodeListeners
-from ..store.plain.queue import needs_lua
-from ..store.queue import Saved as Saved
 from . import audit, backup, overview, progress
-from .backup_lines import Item
+from .backup_lines import of_schedule
 from .changes import BulkAction as BulkAction
 from .changes import Changes
 from .filter import Filter
 from .forgetting import Forgetting, Forgotten
+from .found import Found
 from .groups import FailureGroup, Groups
 from .inspection import HoldRecord, holds_in_force
 
@@ -62,7 +59,7 @@ class Admin(Changes):
         return audit.reach(self._store)
 
     def overview(self) -> overview.Overview:
-        return overview.gather(self._store)
+        return overview.Overview(self._store)
 
     def handler_names(self) -> set[str]:
         return overview.handler_names(self._store)
@@ -78,6 +75,10 @@ class Admin(Changes):
     def schedule(self, name: str) -> View | None:
         """As Redis has it, whatever this process has in its code."""
         return next(views(self._store, {}, now_ms(), names=[name.encode()]), None)
+
+    def check_takes_ticks(self, handler_name: str) -> None:
+        """Only the application's own scheduler knows what kind of handler this is."""
+        self._scheduler._registry.check_takes_ticks(handler_name)
 
     def last_trigger(self, name: str) -> datetime:
         """The time of the tick that the latest trigger fired."""
@@ -96,22 +97,12 @@ class Admin(Changes):
 
     def export(
         self, on_read_only: Callable[[], None], on_damaged: Callable[[str], None]
-    ) -> Iterator[Item]:
-        store = self._store
-        return chain(backup.every_task(store, on_read_only), export_schedules(store, on_damaged))
+    ) -> Iterator[Found]:
+        yield from backup.every_task(self._store, on_read_only)
+        yield from map(of_schedule, export_schedules(self._store, on_damaged))
 
-    def check_import_of_data(self) -> None:
-        if not self._store.queue.has_scripts:
-            raise needs_lua("importing data")
-
-    def restore(
-        self, chunks: Iterable[Sequence[Saved]], schedules: Iterable[Any], *, replace: bool
-    ) -> int:
-        """Returns how many of the members are new."""
-        new = self._store.queue.restore(chunks, replace=replace)
-        for fields in schedules:
-            restore_schedule(self._store, fields, replace=replace)
-        return new
+    def restoration(self) -> backup.Restoration:
+        return backup.Restoration(self._store)
 
     # Taking a queue over from Node, and giving it back.
 

@@ -3,7 +3,7 @@
 import json
 import os
 import socket
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, Self
@@ -17,6 +17,7 @@ from ..store import Store, history
 from ..store.admin.actions import Action, TaskAndScores, decode_listed, encode_list
 from ..store.queue import Change, Changed
 from .filter import Filter
+from .places import Count
 
 _KEPT = 1000  # characters of a filter or a name
 _ACTOR: ContextVar[str] = ContextVar("actor")
@@ -66,11 +67,12 @@ def record_changes(store: Store, made: Iterable[tuple[Change, Changed]]) -> None
             continue
         others = {*changed.failed, *(claimed.position for claimed in changed.claimed)}
         for at, (due, task) in enumerate(change.tasks):
-            was_due = changed.results[at]
-            if change.step == "move" and was_due is not None:
-                entries.append(_about(_new("moved", change.by, 1), task, due=due))
-            elif change.step == "remove" and (was_due is not None or at in others):
-                entries.append(_about(_new("removed", change.by, 1), task, was_due=_score(was_due)))
+            result = changed.results[at]
+            if change.step == "move" and result is not None:
+                entries.append(_about(_new("moved", change.by), task, due=due))
+            elif change.step == "remove" and (result is not None or at in others):
+                was_due = float(result) if result else None
+                entries.append(_about(_new("removed", change.by), task, was_due=was_due))
     _record(store, entries)
 
 
@@ -92,7 +94,7 @@ def record(
 
 
 class BulkRecord:
-    """A context manager that records one bulk action, even if an error cuts that short."""
+    """A context manager that counts and records a bulk action, even if an error cuts that short."""
 
     def __init__(self, store: Store, action: str, wanted: Filter) -> None:
         by = actor(store.settings.history)
@@ -101,35 +103,43 @@ class BulkRecord:
         self._entry = _new(action, by or "", 0)
         self._most = store.actions.most() if by else 0
         self._listed: list[bytes] = []
-        self.count = 0
+        self.count = Count()
 
     def __enter__(self) -> Self:
         return self
 
-    def add(self, count: int, tasks: Iterable[TaskAndScores]) -> None:
-        self.count += count
+    def add(
+        self, tasks: Iterable[TaskAndScores], waiting: int = 0, running: int = 0, failed: int = 0
+    ) -> None:
+        self.count.waiting += waiting
+        self.count.running += running
+        self.count.failed += failed
         if self._most and len(self._listed) <= self._most:  # A longer list is not kept.
             self._listed += encode_list(self._entry.id, len(self._listed), tasks)
 
     def __exit__(self, *_: object) -> None:
         if not self._listed:
             return
-        entry, wanted = self._entry._replace(tasks=self.count), self._wanted
-        if wanted.name is not None and wanted.info is not None:
-            only = decode_listed(self._listed[0])._asdict()
-            del only["action_id"]
-            _record(self._store, [entry._replace(tasks=1, **only)])
-            return
-        conditions = {name: wanted.given.get(name) for name in ("handler_name", "match", "info")}
-        conditions["where"] = wanted.fields and wanted.fields.values
-        if len(json.dumps(conditions)) > _KEPT:
-            conditions = {"handler_name": conditions["handler_name"]}
-        entry = entry._replace(words=wanted.in_words()[:_KEPT], conditions=conditions)
-        _record(self._store, [entry], self._listed if len(self._listed) <= self._most else None)
+        entry, wanted, listed = self._entry, self._wanted, self._listed
+        if wanted.name is not None and wanted.info is not None:  # That is one task.
+            only, listed = decode_listed(listed[0]), []
+            entry = only._replace(at=entry.at, action=entry.action, by=entry.by)
+        else:
+            words, conditions = wanted.in_words()[:_KEPT], _conditions(wanted)
+            entry = entry._replace(tasks=self.count.total, words=words, conditions=conditions)
+        if _record(self._store, [entry], listed if len(listed) <= self._most else []):
+            self.count.action_id = entry.id
 
 
-def _new(action: str, by: str, count: int) -> Action:
-    return Action(now_ms(), os.urandom(6).hex(), action, by, count)
+def _conditions(wanted: Filter) -> dict[str, Any]:
+    conditions = {name: wanted.given.get(name) for name in ("handler_name", "match", "info")}
+    conditions["where"] = wanted.fields and wanted.fields.values
+    is_short = len(json.dumps(conditions)) <= _KEPT
+    return conditions if is_short else {"handler_name": conditions["handler_name"]}
+
+
+def _new(action: str, by: str, count: int = 1) -> Action:
+    return Action(os.urandom(6).hex(), now_ms(), action, by, count)
 
 
 def _about(entry: Action, task: bytes, **times: Any) -> Action:
@@ -137,21 +147,19 @@ def _about(entry: Action, task: bytes, **times: Any) -> Action:
     return entry._replace(tasks=1, task=kept, digest=digest, **times)
 
 
-def _score(word: bytes | None) -> float | None:
-    return float(word) if word else None
-
-
-def _record(store: Store, entries: list[Action], listed: list[bytes] | None = None) -> None:
+def _record(store: Store, entries: list[Action], listed: Sequence[bytes] = ()) -> bool:
+    """Returns whether they are in the history."""
     try:
         if not (entries and (most := store.actions.most())):
-            return
-        if listed and len(listed) <= most:
+            return False
+        if 0 < len(listed) <= most:
             score = store.actions.store_list(listed, now_ms(), most)
             entries = [entries[0]._replace(list_score=score)]
         store.actions.record(entries, most)
     except redis.RedisError as error:
         # The change itself has been made, and its caller must not think otherwise.
         store.queue.notices.warn("actions", "An action is missing from the history: %s", error)
-        return
+        return False
     if (ids := _RECORDED.get()) is not None:
         ids += (entry.id for entry in entries)
+    return True

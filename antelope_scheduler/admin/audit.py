@@ -11,7 +11,7 @@ from ..model.clock import score_datetime, to_datetime
 from ..model.records import TaskRecord
 from ..model.wire import Entry
 from ..store import Store, history
-from ..store.admin.actions import Action, Listed, decode
+from ..store.admin.actions import Action, decode
 from ..store.history import KEPT_BYTES, Attempt
 from ..store.paging import Page
 from .filter import Filter
@@ -82,7 +82,7 @@ class _History(Place):
             entries = [entry for entry in entries if start in entry or entry[-1:] == b":"]
         return wanted.sift(entries) if wanted.info is None else [*entries]
 
-    def _selects(self, each: Attempt | Action | Listed) -> bool:
+    def _selects(self, each: Attempt | Action) -> bool:
         """A task that was cut is known by its digest, or else by what is left of it."""
         found = Found(self.name, 0, each.task)
         if isinstance(each, Attempt):
@@ -126,9 +126,9 @@ class PastActions(_History):
         if scores := [action.list_score for action in actions if action.list_score]:
             listed = self.store.actions.listed(min(scores), max(scores), self._sift)
             for each in filter(self._selects, listed):
-                self._matched[each.action_id] += 1
-                if self._matched[each.action_id] <= _EXAMPLES:
-                    self._examples[each.action_id].append(_changed_task(each))
+                self._matched[each.id] += 1
+                if self._matched[each.id] <= _EXAMPLES:
+                    self._examples[each.id].append(_changed_task(each))
         oldest = self.store.actions.score_at(self.store.keys.changed, 0) or math.inf
         return [e for e, action in zip(entries, actions, strict=True) if self._fits(action, oldest)]
 
@@ -185,7 +185,7 @@ def changed(store: Store, action_id: str) -> Iterator[ChangedTask]:
         yield _changed_task(found)
     elif found and found.list_score:
         listed = store.actions.listed(found.list_score, found.list_score)
-        yield from (_changed_task(each) for each in listed if each.action_id == action_id)
+        yield from (_changed_task(each) for each in listed if each.id == action_id)
 
 
 def _texts(kept: bytes, digest: str) -> tuple[str, str]:
@@ -198,7 +198,7 @@ def _time(score: float | None) -> datetime | None:
     return None if score is None else score_datetime(score)
 
 
-def _changed_task(each: Listed | Action) -> ChangedTask:
+def _changed_task(each: Action) -> ChangedTask:
     name, info = _texts(each.task, each.digest)
     return ChangedTask(name, info, _time(each.was_due), _time(each.due), each.digest)
 

@@ -1,17 +1,17 @@
-"""The lines of a backup, exact to the byte and the score."""
+"""The lines of a backup, exact to the byte and the score.
+
+Each is a `Found`: a run that is "waiting" or "failed", or a "schedule" whose data is the line.
+"""
 
 import base64
 import json
 import math
-from collections.abc import Iterator
 from typing import Any
 
 from ..model import data, error_text, wire
 from ..model.wire import MAX_INFO_BYTES
 from ..schedules.backup import check_schedule
-from ..store.queue import Failure, Saved
-
-Item = Saved | dict[str, Any]  # the latter is a schedule
+from .found import Found
 
 # In bytes. JSON takes up to six for each of an info's, and three for each of the data's.
 LONGEST = 6 * MAX_INFO_BYTES + 3 * data.MAX_BYTES + 2**20
@@ -23,22 +23,28 @@ def is_too_large(member: bytes) -> bool:
     return len(member) > MAX_INFO_BYTES and len(wire.split(member)[2]) > MAX_INFO_BYTES
 
 
-def write(item: Item) -> Iterator[str]:
-    """A line for each member of a task, and one for its failure. Each has the task's data."""
-    if isinstance(item, dict):
-        yield json.dumps(item) + "\n"
-        return
-    details = ""
-    if item.data:
-        details = ', "data": ' + json.dumps(data.decode(item.data), separators=(",", ":"))
-    for score, member in item.members:
-        yield _line("member", member, score, details)
-    if failure := item.failure:
-        # A failure has no "member", or release 0.1 would import it as a task to run.
-        error = f', "attempts": {failure.attempts}, "error": {json.dumps(failure.error)}'
-        if (facts := _facts(failure.error)) != _facts(str(failure.error)):
-            error += f', "raised": {json.dumps(facts)}'  # The traceback alone would mislead.
-        yield _line("failed", item.task, failure.at, error + details)
+def of_schedule(fields: dict[str, Any]) -> Found:
+    return Found("schedule", 0, b"", json.dumps(fields).encode())
+
+
+def write(line: Found) -> str:
+    if line.data and line.state == "schedule":
+        return line.data.decode() + "\n"
+    # A failure has no "member", or release 0.1 would import it as a task to run.
+    key, score, details = "failed" if line.state == "failed" else "member", line.score, ""
+    number = int(score) if score.is_integer() else score if math.isfinite(score) else f'"{score}"'
+    try:
+        task = f'"{key}": {json.dumps(line.member.decode())}'
+    except UnicodeDecodeError:
+        task = f'"{key}_base64": "{base64.b64encode(line.member).decode()}"'
+    if line.state == "failed":
+        error = line.error or ""
+        details = f', "attempts": {line.attempts}, "error": {json.dumps(error)}'
+        if (facts := _facts(error)) != _facts(str(error)):
+            details += f', "raised": {json.dumps(facts)}'  # The traceback alone would mislead.
+    if line.data:
+        details += ', "data": ' + json.dumps(data.decode(line.data), separators=(",", ":"))
+    return f'{{{task}, "score": {number}{details}}}\n'
 
 
 def _facts(error: str) -> tuple[int, str | None, str | None]:
@@ -46,16 +52,7 @@ def _facts(error: str) -> tuple[int, str | None, str | None]:
     return raised.start, raised.type, raised.place
 
 
-def _line(key: str, member: bytes, score: float, details: str) -> str:
-    number = int(score) if score.is_integer() else score if math.isfinite(score) else f'"{score}"'
-    try:
-        task = f'"{key}": {json.dumps(member.decode())}'
-    except UnicodeDecodeError:
-        task = f'"{key}_base64": "{base64.b64encode(member).decode()}"'
-    return f'{{{task}, "score": {number}{details}}}\n'
-
-
-def read(line: str) -> Item | None:
+def read(line: str) -> Found | None:
     """`line` has a character for each byte. Raises ValueError, which quotes no task's text."""
     if len(line) > LONGEST:
         raise ValueError(_TOO_LARGE)
@@ -75,7 +72,7 @@ def read(line: str) -> Item | None:
             member = base64.b64decode(text, validate=True)
         case {"schedule": _}:
             check_schedule(fields)
-            return dict(fields)
+            return of_schedule(fields)
         case _:
             raise ValueError(f'it has no "member" that is a string. {_EXAMPLE}')
     if is_too_large(member):
@@ -85,7 +82,7 @@ def read(line: str) -> Item | None:
     score = _number(fields, "score")
     task_data = None if fields.get("data") is None else data.encode(fields["data"])
     if "member" in fields or "member_base64" in fields:
-        return Saved(wire.first_attempt(member), ((score, member),), None, task_data)
+        return Found("waiting", score, member, task_data)
     if not isinstance(traceback := fields.get("error"), str):
         raise ValueError('it has no "error" that is a string; write "" for none')
     if (attempts := _number(fields, "attempts")) < 0 or not attempts.is_integer():
@@ -93,7 +90,7 @@ def read(line: str) -> Item | None:
     match fields.get("raised"):
         case [int(start), str() | None as kind, str() | None as place]:
             traceback = error_text.ErrorText.of(traceback[:start], traceback[start:], kind, place)
-    return Saved(member, (), Failure(score, member, int(attempts), traceback), task_data)
+    return Found("failed", score, member, task_data, error_text.parse(traceback), int(attempts))
 
 
 def _number(fields: dict[str, Any], key: str) -> float:

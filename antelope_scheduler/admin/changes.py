@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal
 
-from ..model.clock import EPOCH, MILLISECOND, DueTime, due_score, now_ms, to_ms
+from ..model.clock import DueTime, due_score, now_ms, to_ms
 from ..model.outbox import refuse_in_transaction
 from ..worker.batch import withdraw
 from . import actions, failed
@@ -35,8 +35,8 @@ class Changes(Searches):
             return Removal(self._scheduler, wanted).run()
         refuse_in_transaction(f"a {action} of failed tasks")
         if action == "retry":
-            return Count(failed=failed.retry(self._store, wanted, over))
-        return Count(failed=failed.purge(self._store, wanted))
+            return failed.retry(self._store, wanted, over)
+        return failed.purge(self._store, wanted)
 
     def move(
         self, handler_name: str, task_info: str, due_time: DueTime, *, shown: datetime | None = None
@@ -73,16 +73,10 @@ class Changes(Searches):
         """Remove only the run or the failure whose time was `shown`. That is None for no date."""
         self._scheduler._before_removal()
         wanted = Filter(handler_name, info=task_info, state=state)
-        # The removal compares the score too, so it spares what changes after the look below.
-        if shown and wanted.state == "failed":
-            wanted = wanted.narrowed(failed_before=shown)
-        elif shown and wanted.state == "waiting" and 1970 <= shown.year < 9999:
-            first, last = max(EPOCH, shown - MILLISECOND), shown + MILLISECOND
-            wanted = wanted.narrowed(due_after=first, due_before=last)
-        runs = self._runs(handler_name, task_info)
-        times = [run.at for run in runs if run.state == wanted.state and not run.is_removed]
-        if shown in times and Removal(self._scheduler, wanted).run().total:
-            return "cancelled"
+        for run in self._runs(handler_name, task_info):
+            is_shown = (run.state, run.at) == (wanted.state, shown) and not run.is_removed
+            if is_shown and Removal(self._scheduler, wanted).remove_run(run):
+                return "cancelled"
         return self._refusal(handler_name, task_info)
 
     def _refusal(self, handler_name: str, task_info: str) -> Refusal:

@@ -8,7 +8,7 @@ from ..store import Store
 from ..store.paging import chunked
 from . import actions
 from .filter import Filter
-from .places import Failed
+from .places import Count, Failed
 
 _CHUNK = 125  # Taking a task out of the failed set costs Redis several times what an add does.
 
@@ -27,17 +27,18 @@ def _not_alive(store: Store, failures: list[Entry]) -> list[Entry]:
     return [failure for failure, is_alive in zip(failures, alive, strict=True) if not is_alive]
 
 
-def retry(store: Store, wanted: Filter, over: float = 0) -> int:
-    """Queue them again, spread evenly over so many seconds. Returns how many."""
+def retry(store: Store, wanted: Filter, over: float = 0) -> Count:
+    """Queue them again, spread evenly over so many seconds."""
     total, pinned = preview(store, wanted, retrying=True) if over else (1, wanted)
     with actions.BulkRecord(store, "retried", wanted) as record:
         start, gap = now_ms(), over * 1000 / max(1, total)
         for chunk in _chunks(store, pinned):
             retried = _not_alive(store, chunk) if over else chunk  # The others would leave gaps.
-            due = {each: start + place * gap for place, each in enumerate(retried, record.count)}
+            places = enumerate(retried, record.count.failed)
+            due = {each: start + place * gap for place, each in places}
             taken = store.queue.take_failed(retried, [*due.values()]) if retried else []
-            record.add(len(taken), ((each[1], b"", b"%.3f" % due[each]) for each in taken))
-    if record.count:
+            record.add(((each[1], b"", b"%.3f" % due[each]) for each in taken), failed=len(taken))
+    if record.count.failed:
         store.queue.wake()
     return record.count
 
@@ -51,11 +52,11 @@ def retry_one(store: Store, failure: Entry) -> bool:
     return True
 
 
-def purge(store: Store, wanted: Filter) -> int:
+def purge(store: Store, wanted: Filter) -> Count:
     with actions.BulkRecord(store, "purged", wanted) as record:
         for chunk in _chunks(store, wanted):
             taken = store.queue.take_failed(chunk, None)
-            record.add(len(taken), ((task, b"", b"") for _, task in taken))
+            record.add(((task, b"", b"") for _, task in taken), failed=len(taken))
     return record.count
 
 

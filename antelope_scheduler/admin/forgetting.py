@@ -144,7 +144,7 @@ class Forgetting:
         """Returns how many have gone, or have lost a task, a filter or a name."""
         keys, count = self._store.keys, 0
         listed = self._erasure.delete(keys.changed, self._is_their_listing)
-        shortened = {stored_actions.decode_listed(header).action_id for header in listed}
+        shortened = {stored_actions.decode_listed(header).id for header in listed}
         for page in self._store.reader.pages(keys.actions):
             for entry in page.entries:
                 action = stored_actions.decode(*entry)

@@ -16,7 +16,7 @@ from ..store import Store, history
 from ..store.paging import PAGE_ENTRIES
 from ..store.views import Views
 from . import inspection, ticks
-from .inspection import HoldRecord, Stats, WorkerRecord, holds_in_force
+from .inspection import WorkerRecord, holds_in_force
 
 # Each label stands for what is due within so many seconds, and later than the one before.
 HORIZONS = {
@@ -55,24 +55,36 @@ class LimitUse:
         return f"at most {' and '.join(filter(None, (at_once, in_window)))} for each {limit.by}"
 
 
-@dataclass(frozen=True)
 class Overview:
-    stats: Stats
-    behind: float | None  # `oldest_due_age` without the tasks that were added as due at 0
-    undated: int  # the tasks that were added so, of which nobody can tell how long they have waited
-    workers: list[WorkerRecord]
-    filling_workers: dict[str, int]  # what runs, by handler, if due tasks wait for a slot
-    by_handler: dict[str, int]  # the waiting tasks, most first
-    due_by_handler: dict[str, int]
-    sampled: bool  # whether those two are estimates
-    due_when: dict[str, int]
-    ticks_when: dict[str, int]  # "now" and "later" are 0: due ticks are tasks, and most never end
-    ticks_sampled: bool
-    limits: list[LimitUse]
-    holds: list[HoldRecord]
-    suspects: int  # tasks that wait to run alone, after three crashes
-    failed_lately: datetime | None  # when an attempt failed, if one is seen in the last minute
-    cursors_ahead: list[str]  # schedules that miss ticks, because some worker's clock was ahead
+    """Making one reads all of it from Redis."""
+
+    def __init__(self, store: Store) -> None:
+        views, queue, now = store.views, store.keys.queue, now_ms()
+        self.stats = stats = inspection.stats(store)
+        self.workers = inspection.workers(store)
+        # The waiting tasks, most first. With `sampled`, these two are estimates.
+        self.by_handler, self.sampled = _count(store, stats.waiting, queue)
+        due = self.by_handler if stats.due == stats.waiting else _count(store, stats.due, queue)[0]
+        self.due_by_handler = due
+
+        # Of a task that was added as due at 0, nobody can tell how long it has waited.
+        self.undated = max(0, views.histogram([-math.inf, LEAST_DATE_MS])[0] - stats.node_parked)
+        first_dated = views.first_dated(now)
+        self.behind = None if first_dated is None else (now - first_dated) / 1000
+
+        edges = [now + seconds * 1000 for seconds in HORIZONS.values()]
+        self.due_when = dict(zip(HORIZONS, [stats.due, *views.histogram(edges)], strict=True))
+        coming, self.ticks_sampled = ticks.count_ticks(store, edges[:-1])
+        # "now" and "later" are 0, as due ticks are tasks, and most schedules never end.
+        self.ticks_when = dict(zip(HORIZONS, [0, *coming, 0], strict=True))
+
+        unpaused = due.keys() - stats.paused_handlers
+        self.filling_workers = _filling_workers(views, self.workers, unpaused)
+        self.limits = [*_limits(views, self.workers, due)]
+        self.holds = holds_in_force(store)
+        self.suspects = views.suspects()
+        self.failed_lately = _failed_lately(store, now)
+        self.cursors_ahead = cursors_ahead(store, now)
 
     @property
     def unhandled_due(self) -> dict[str, int]:
@@ -84,35 +96,6 @@ class Overview:
         """The same, for the handlers that have nothing due yet."""
         known = self.stats.handlers | self.due_by_handler.keys()
         return {name: count for name, count in self.by_handler.items() if name not in known}
-
-
-def gather(store: Store) -> Overview:
-    stats, workers, now = inspection.stats(store), inspection.workers(store), now_ms()
-    by_handler, sampled = _count(store, stats.waiting, store.keys.queue)
-    due = (
-        by_handler if stats.due == stats.waiting else _count(store, stats.due, store.keys.queue)[0]
-    )
-    edges = [now + seconds * 1000 for seconds in HORIZONS.values()]
-    coming, ticks_sampled = ticks.count_ticks(store, edges[:-1])
-    first_dated = store.views.first_dated(now)
-    return Overview(
-        stats,
-        None if first_dated is None else (now - first_dated) / 1000,
-        max(0, store.views.histogram([-math.inf, LEAST_DATE_MS])[0] - stats.node_parked),
-        workers,
-        _filling_workers(store.views, workers, due.keys() - stats.paused_handlers),
-        by_handler,
-        due,
-        sampled,
-        due_when=dict(zip(HORIZONS, [stats.due, *store.views.histogram(edges)], strict=True)),
-        ticks_when=dict(zip(HORIZONS, [0, *coming, 0], strict=True)),
-        ticks_sampled=ticks_sampled,
-        limits=[*_limits(store.views, workers, due)],
-        holds=holds_in_force(store),
-        suspects=store.views.suspects(),
-        failed_lately=_failed_lately(store, now),
-        cursors_ahead=cursors_ahead(store, now),
-    )
 
 
 def _count(store: Store, total: int, key: bytes) -> tuple[dict[str, int], bool]:
@@ -137,7 +120,7 @@ def _count(store: Store, total: int, key: bytes) -> tuple[dict[str, int], bool]:
 
 
 def _failed_lately(store: Store, now: float) -> datetime | None:
-    """Of very many errors, only a sample is looked at."""
+    """When an attempt failed in the last minute. Of very many errors, only a sample is read."""
     fields = (field for page in islice(store.failures.retries(), _ERROR_PAGES) for field in page)
     errors = store.failures.errors([*islice(fields, PAGE_ENTRIES)])
     latest = max([store.failures.newest(), *(each[1].at or 0 for each in errors if each)])

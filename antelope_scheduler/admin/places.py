@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import KW_ONLY, dataclass, field
 from typing import Any
 
 from ..model.clock import now_ms
@@ -26,7 +26,9 @@ class Count:
     waiting: int = 0
     running: int = 0
     failed: int = 0
+    _: KW_ONLY
     fingerprint: int = field(default=0, compare=False)  # of those found, and their times
+    action_id: str | None = field(default=None, compare=False)  # of a change, in the history
 
     @property
     def total(self) -> int:

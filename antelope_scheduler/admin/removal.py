@@ -1,17 +1,17 @@
 """Removing all the tasks that a filter selects, while workers move them about."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
 from ..model import wire
 from ..model.wire import Entry
-from ..store.admin.actions import TaskAndScores
 from ..store.admin.walk import Part, whereabouts
 from ..store.paging import chunked
 from ..store.queue import CHUNK, Change, Changed
 from ..worker.task import current_task
 from . import actions
 from .filter import Filter
+from .found import Found
 from .places import Count, Failed, Running, Waiting
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Removal:
         self._takes_whole_tasks = wanted.given.keys() <= _ABOUT_WHOLE_TASKS
         self._places = {kind.name: kind(store, wanted) for kind in (Waiting, Running, Failed)}
         self._tickets: set[bytes] = set()  # A claimed task can be met more than once.
-        self.removed = Count()
+        self.removed = self._record.count
 
     def run(self, on_found: Callable[[list[Entry]], object] = len) -> Count:
         """`on_found` is given the members that match, just before they are removed."""
@@ -68,6 +68,12 @@ class Removal:
                 remove(whereabouts(self._store.queue, [wanted.name + b":" + wanted.info]))
         return self.removed
 
+    def remove_run(self, run: Found) -> bool:
+        """Unless it has changed since it was found."""
+        with self._record:
+            self._remove(run.state, [(run.score, run.member)])
+        return bool(self.removed.total)
+
     def _remove(self, state: str, members: list[Entry]) -> None:
         retries = [entry for entry in members if entry[1].startswith(b"RETRY-")]
         scores = {wire.first_attempt(m) if retries else m: score for score, m in members}
@@ -83,13 +89,12 @@ class Removal:
             self._remove_members(members)
         else:
             taken = self._store.queue.take_failed(members, None)
-            self._tally(Count(failed=len(taken)), ((task, b"", b"") for _, task in taken))
+            self._record.add(((task, b"", b"") for _, task in taken), failed=len(taken))
 
     def _remove_members(self, members: list[Entry]) -> None:
         gone = self._store.queue.remove_members(members)
-        self._tally(
-            Count(len(gone)), ((wire.first_attempt(m), b"%r" % score, b"") for score, m in gone)
-        )
+        tasks = ((wire.first_attempt(member), b"%r" % score, b"") for score, member in gone)
+        self._record.add(tasks, waiting=len(gone))
 
     def remove_tasks(
         self, tasks: list[bytes], reach: str, claimed_scores: dict[bytes, float] | None = None
@@ -98,22 +103,17 @@ class Removal:
         changed = self._store.apply(change)
         will_not_start = self._note(change, changed)
         was_due = {at: score for at, score in enumerate(changed.results) if score is not None}
-        count = Count(len(was_due), 0, len(changed.failed))
+        waiting, running = len(was_due), 0
         for at, ticket, _ in changed.claimed:
             if ticket in self._tickets:
                 continue
             self._tickets.add(ticket)
             if will_not_start[at] and at not in was_due and self._takes_whole_tasks:
-                count.waiting += 1
+                waiting += 1
             else:
-                count.running += 1
+                running += 1
             was_due.setdefault(at, b"%r" % claimed_scores[tasks[at]] if claimed_scores else b"")
         for at in changed.failed:
             was_due.setdefault(at, b"")
-        self._tally(count, ((tasks[at], score, b"") for at, score in was_due.items()))
-
-    def _tally(self, count: Count, tasks: Iterable[TaskAndScores]) -> None:
-        self.removed.waiting += count.waiting
-        self.removed.running += count.running
-        self.removed.failed += count.failed
-        self._record.add(count.total, tasks)
+        listed = ((tasks[at], score, b"") for at, score in was_due.items())
+        self._record.add(listed, waiting, running, len(changed.failed))

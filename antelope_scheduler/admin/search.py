@@ -74,7 +74,7 @@ class Searches:
             for entries, *_ in place.scan():
                 counts[index] += len(entries)
                 fingerprint += sum(hash((crc32(member), score)) for score, member in entries)
-        return replace(Count(*counts), fingerprint=fingerprint)
+        return Count(*counts, fingerprint=fingerprint)
 
     def page(
         self,

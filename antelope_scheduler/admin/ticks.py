@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise
-from typing import TYPE_CHECKING
 
 from ..model.clock import monotonic, now_ms, to_datetime
 from ..model.wire import Entry
@@ -16,9 +15,6 @@ from ..schedules.schedule import Schedule
 from ..schedules.views import views
 from ..store import Store
 from ..store.paging import chunked, scan_hash
-
-if TYPE_CHECKING:
-    from ..api.base import Base
 
 _NAMES = 200  # schedules in one read
 _SAMPLE = 1000
@@ -106,8 +102,3 @@ def _active(
     for record, schedule in views(store, in_code, now_ms(), handler, names):
         if record.next_tick and schedule:
             yield schedule, int(record.next_tick.timestamp())
-
-
-def check_takes_ticks(application: "Base", handler_name: str) -> None:
-    """Only the application knows what kind of handler this is."""
-    application._registry.check_takes_ticks(handler_name)

@@ -1,26 +1,24 @@
 """`export` and `import`: waiting tasks, failed tasks and saved schedules, as JSON Lines."""
 
-import json
 import os
 import shutil
 import sys
-import tempfile
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, TextIO, TypeVar
+from typing import TextIO, TypeVar
 
 import click
 
-from ..admin import Admin, Saved
+from ..admin import Admin
 from ..admin import backup_lines as lines
-from ..admin.backup import Restoration
+from ..admin.found import Found
 from . import text
 from .common import Exit, Problem, connect, warn, warn_of_claimed, warn_of_prefix
 from .options import dry_run_option
 
-Item = TypeVar("Item")
+Step = TypeVar("Step")
 
 _READ_ONLY = (
     "Redis takes no writes from this connection, so a task that a worker moved during the export "
@@ -29,15 +27,12 @@ _READ_ONLY = (
 )
 
 
-def _progress(steps: Iterable[Item], label: str, total: int | None) -> Iterator[Item]:
-    if not sys.stderr.isatty():  # rich 13 writes a line end even for a disabled bar
-        yield from steps
-        return
-    from rich.progress import Progress
-
-    console = text.console(stderr=True)
-    with Progress(console=console, transient=True, redirect_stdout=False) as progress:
-        yield from progress.track(steps, total, description=label)
+def _progress(label: str, steps: Iterable[Step], total: int | None = None) -> Iterator[Step]:
+    is_hidden = not sys.stderr.isatty()
+    with click.progressbar(
+        steps, total, label, hidden=is_hidden, file=sys.stderr, update_min_steps=5000
+    ) as bar:
+        yield from bar
 
 
 def _open_privately(path: str, flags: int) -> int:
@@ -69,32 +64,9 @@ def _replacing(name: str) -> Iterator[TextIO]:
             partial.unlink(missing_ok=True)
 
 
-@dataclass
-class _Contents:
-    """The lines of a backup, by their kind."""
-
-    waiting: int = 0
-    failed: int = 0
-    schedules: int = 0
-    has_data: bool = False
-
-    def add(self, item: lines.Item) -> None:
-        if isinstance(item, dict):
-            self.schedules += 1
-            return
-        self.waiting += len(item.members)
-        if item.failure:
-            self.failed += 1
-        if item.data:
-            self.has_data = True
-
-    @property
-    def lines(self) -> int:
-        return self.waiting + self.failed + self.schedules
-
-    def __str__(self) -> str:
-        others = f"failed: {self.failed:,}, schedules: {self.schedules:,}"
-        return f"{text.tasks(self.waiting)} ({others})"
+def _in_words(counts: Counter[str]) -> str:
+    others = f"failed: {counts['failed']:,}, schedules: {counts['schedule']:,}"
+    return f"{text.tasks(counts['waiting'])} ({others})"
 
 
 @click.command()
@@ -103,23 +75,23 @@ class _Contents:
 def export(file: str, force: bool) -> None:
     """Back up the tasks and saved schedules. Without FILE, they go to standard output."""
     scheduler = warn_of_prefix(connect())
-    admin, stats, tally = Admin(scheduler), scheduler.stats(), _Contents()
+    admin, stats, counts = Admin(scheduler), scheduler.stats(), Counter[str]()
     key = text.plain(admin.key)
     damaged: list[str] = []
-    items = admin.export(lambda: warn(_READ_ONLY), damaged.append)
+    found = admin.export(lambda: warn(_READ_ONLY), damaged.append)
     with _replacing(file) as output:
-        for item in _progress(items, "Exporting", stats.waiting + stats.running + stats.failed):
-            output.writelines(lines.write(item))
-            tally.add(item)
-            if isinstance(item, Saved) and lines.is_too_large(item.task):
-                click.echo(f"Line {tally.lines}: `import` refuses an info over 16 MiB.", err=True)
-        if not (tally.lines or force) and _has_content(file):
+        for line in _progress("Exporting", found, stats.waiting + stats.running + stats.failed):
+            output.write(lines.write(line))
+            counts[line.state] += 1
+            if lines.is_too_large(line.member):
+                warn(f"Line {counts.total()}: `import` refuses an info over 16 MiB.")
+        if not (counts or force) and _has_content(file):
             raise Problem(
                 f"There is nothing in {key}, and exporting that would empty {file}; "
                 "check --key and --url, or add --force.",
                 Exit.USAGE,
             )
-    click.echo(f"Exported {tally} from {key}.", err=True)
+    click.echo(f"Exported {_in_words(counts)} from {key}.", err=True)
     warn_of_claimed(scheduler, "exported")
     if damaged:
         raise Problem("\n".join(["The backup is incomplete.", *damaged]), Exit.NEGATIVE)
@@ -129,20 +101,13 @@ def _has_content(name: str) -> bool:
     return name != "-" and os.path.isfile(name) and os.path.getsize(name) > 0
 
 
-def _checked_tasks(file: TextIO, tally: _Contents, schedules: IO[str]) -> Iterator[Saved]:
-    """The lines that are tasks. Those that are schedules are written to `schedules`."""
+def _checked_lines(file: TextIO) -> Iterator[Found]:
     for number, line in enumerate(iter(lambda: file.readline(lines.LONGEST + 1), ""), 1):
         try:
-            item = lines.read(line)
+            if found := lines.read(line):
+                yield found
         except ValueError as error:
             raise Problem(f"Line {number}: {error}. Nothing was imported.", Exit.USAGE) from None
-        if item is None:
-            continue
-        tally.add(item)
-        if isinstance(item, dict):
-            schedules.writelines(lines.write(item))
-        else:
-            yield item
 
 
 @click.command("import")
@@ -156,19 +121,14 @@ def _checked_tasks(file: TextIO, tally: _Contents, schedules: IO[str]) -> Iterat
 @dry_run_option
 def import_(file: TextIO, keep_existing: bool, dry_run: bool) -> None:
     """Restore a backup from FILE, or from standard input. All of it is checked first."""
-    admin, tally = Admin(connect()), _Contents()
-    with closing(Restoration()) as tasks, tempfile.TemporaryFile("w+") as schedules:
-        tasks.read(_progress(_checked_tasks(file, tally, schedules), "Checking", None))
-        if tally.has_data:
-            admin.check_import_of_data()
+    with closing(Admin(connect()).restoration()) as backup:
+        backup.add(_progress("Checking", _checked_lines(file)))
         if dry_run:
-            click.echo(f"Would import {tally}.")
+            click.echo(f"Would import {_in_words(backup.counts)}.")
             return
         try:
-            chunks = _progress(tasks.chunks(), "Importing", None)
-            schedules.seek(0)
-            new = admin.restore(chunks, map(json.loads, schedules), replace=not keep_existing)
+            new = backup.run(lambda tasks: _progress("Importing", tasks), replace=not keep_existing)
         except BaseException:
             click.echo("The import may be partial; run it again to complete it.", err=True)
             raise
-    click.echo(f"Imported {tally}. New tasks: {new:,}.", err=True)
+    click.echo(f"Imported {_in_words(backup.counts)}. New tasks: {new:,}.", err=True)

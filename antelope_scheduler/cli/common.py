@@ -149,18 +149,14 @@ def connect() -> Scheduler:
     override(scheduler, given())
     if folder := scheduler._settings.embedded:
         override(scheduler, {"url": _join(folder)})
-    click.get_current_context().call_on_close(scheduler.shutdown)
+    context = click.get_current_context()
+    context.call_on_close(scheduler.shutdown)
+    context.with_resource(acting_as(this_process()))  # Then any history records what it does.
     try:
         Admin(scheduler).try_scripts()
     except ScriptsRefused:
         override(scheduler, {"atomic_claim": False})
     return scheduler
-
-
-def connect_to_change() -> Scheduler:
-    """`connect`, and record what the command does if the queue has a history."""
-    click.get_current_context().with_resource(acting_as(this_process()))
-    return connect()
 
 
 def _join(folder: Folder) -> str:

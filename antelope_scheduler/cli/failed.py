@@ -10,7 +10,7 @@ from ..admin import Admin
 from ..admin.filter import Filter
 from ..admin.groups import FailureGroup
 from . import text
-from .common import connect, connect_to_change, warn_of_prefix
+from .common import connect, warn_of_prefix
 from .listing import print_records
 from .options import dry_run_option, filters, json_option, yes_option
 
@@ -35,9 +35,7 @@ def summary(wanted: Filter, as_json: bool) -> None:
     groups, _ = Admin(warn_of_prefix(connect())).failing(wanted)
     if as_json:
         for group in groups:
-            messages = [*map(text.fields_of, group.messages)]
-            nested = {"example": text.fields_of(group.example), "messages": messages}
-            text.print_json(text.fields_of(group) | nested)
+            text.print_json(group)
     elif groups:
         click.echo("\n".join(_in_words(groups)))
     else:
@@ -84,14 +82,13 @@ def show(wanted: Filter, as_json: bool) -> None:
 @click.option(
     "--over",
     type=text.duration_with_unit,
-    metavar="DURATION",
     help="Spread their due times over this long, such as 30m.",
 )
 @dry_run_option
 @yes_option
 def retry(wanted: Filter, over: timedelta | None, dry_run: bool, yes: bool) -> None:
     """Queue failed tasks again, as first attempts. On a terminal it asks first."""
-    admin, seconds = Admin(connect_to_change()), over.total_seconds() if over else 0
+    admin, seconds = Admin(connect()), over.total_seconds() if over else 0
     pace = f", spread over {text.span(seconds)}" if seconds else ""
     if dry_run or (sys.stdin and sys.stdin.isatty() and not yes):
         found, wanted = admin.preview("retry", wanted)
@@ -112,14 +109,13 @@ def retry(wanted: Filter, over: timedelta | None, dry_run: bool, yes: bool) -> N
 @click.option(
     "--older-than",
     type=text.duration_with_unit,
-    metavar="DURATION",
     help="Only tasks that failed at least this long ago, such as 30d.",
 )
 @dry_run_option
 @yes_option
 def purge(wanted: Filter, older_than: timedelta | None, dry_run: bool, yes: bool) -> None:
     """Delete failed tasks."""
-    admin, which = Admin(connect_to_change()), "from the failed set"
+    admin, which = Admin(connect()), "from the failed set"
     if older_than is not None:
         wanted = wanted.older_than(older_than.total_seconds())
         cut_off = text.when(wanted.given["failed_before"])

@@ -4,7 +4,6 @@ import heapq
 import json
 import sys
 from collections.abc import Iterable
-from dataclasses import asdict
 from datetime import datetime, timedelta
 from functools import partial
 from itertools import islice
@@ -12,11 +11,11 @@ from textwrap import indent
 
 import click
 
+from .. import Scheduler
 from ..admin import Admin
 from ..admin.audit import ActionRecord, ChangedTask
 from ..admin.filter import ATTEMPT_STATES, Filter
 from ..admin.progress import FATES, Progress
-from ..admin.ticks import UpcomingTick
 from ..model.clock import EPOCH, due_score, now_ms, to_datetime
 from ..model.error_text import one_line
 from ..model.records import TaskRecord
@@ -25,7 +24,6 @@ from .common import Exit, Problem, connect, warn_of_claimed, warn_of_prefix
 from .options import filters, handler_option, json_option
 
 _FOLLOWED = 10  # Following a retry reads all the attempts since then.
-NO_SUCH_TASK = "No such task; the info must match exactly. `list --match` finds it by a part."
 Time = datetime | timedelta | None
 _WIDEST = 200  # characters of an info on a terminal, and of an error's one line
 _HEADING = f"{'STATE':9}  {'DUE OR FAILED AT':20}  ATTEMPT  {'HANDLER':16}  INFO\n"
@@ -39,11 +37,15 @@ Record = TaskRecord | ActionRecord
 @json_option
 def get(handler: str, info: str, as_json: bool) -> None:
     """Show one task, with its data and its last error."""
-    scheduler = connect()
-    if not (record := scheduler.get_task(handler, info)):
-        warn_of_claimed(warn_of_prefix(scheduler), "seen")
-        raise Problem(NO_SUCH_TASK, Exit.NEGATIVE)
-    print_records([record], as_json, whole=True)
+    print_records([existing_task(connect(), handler, info)], as_json, whole=True)
+
+
+def existing_task(scheduler: Scheduler, handler: str, info: str) -> TaskRecord:
+    if record := scheduler.get_task(handler, info):
+        return record
+    warn_of_claimed(warn_of_prefix(scheduler), "seen")
+    advice = "the info must match exactly. `list --match` finds it by a part."
+    raise Problem(f"No such task; {advice}", Exit.NEGATIVE)
 
 
 @click.command("list")
@@ -101,7 +103,7 @@ def workers(as_json: bool) -> None:
     found = warn_of_prefix(connect()).list_workers()
     for worker in found:
         if as_json:
-            text.print_json(asdict(worker))
+            text.print_json(worker)
             continue
         click.secho(text.plain(worker.id), bold=True)
         lines = [
@@ -145,8 +147,14 @@ def upcoming(
     if last < first:
         raise click.UsageError("--until is before --from. A delay counts from now in both.")
     scheduler = warn_of_prefix(connect())
-    ticks = map(_tick_row, scheduler.list_ticks(first, last, handler_name))
-    tasks = map(_task_row, scheduler.list_tasks(handler_name, due_after=first, due_before=last))
+    ticks = (
+        (tick.scheduled_at, "tick", tick.handler_name, tick.schedule_name)
+        for tick in scheduler.list_ticks(first, last, handler_name)
+    )
+    tasks = (
+        (task.due_at or first, "task", task.handler_name, task.task_info)
+        for task in scheduler.list_tasks(handler_name, due_after=first, due_before=last)
+    )
     heading = f"{'AT':20}  KIND  {'HANDLER':16}  SCHEDULE OR INFO\n"
     widest = _WIDEST if sys.stdout.isatty() else sys.maxsize
     for at, kind, name, what in heapq.merge(ticks, () if only_ticks else tasks, key=lambda r: r[0]):
@@ -161,21 +169,17 @@ def upcoming(
         click.echo(f"Nothing from {text.when(first)} until {text.when(last)}.", err=True)
 
 
-def _tick_row(tick: UpcomingTick) -> tuple[datetime, str, str | None, str]:
-    return tick.scheduled_at, "tick", tick.handler_name, tick.schedule_name
-
-
-def _task_row(task: TaskRecord) -> tuple[datetime, str, str | None, str]:
-    assert task.due_at  # It lies between two dates.
-    return task.due_at, "task", task.handler_name, task.task_info
-
-
 def print_records(
     records: Iterable[Record | Progress], as_json: bool = False, *, whole: bool = False
 ) -> None:
     """With `whole` it prints tracebacks and data, and cuts nothing."""
     if as_json:
-        sys.stdout.writelines(map(_json_line, records))
+        for each in records:
+            if isinstance(each, Progress):
+                tally = {**each.counts, "last_due_at": each.last_due_at} if each.tasks else None
+                text.print_json(text.fields_of(each.action) | {"progress": tally})
+            else:
+                sys.stdout.write(text.record_line(each))
         return
     heading, widest = _HEADING, _WIDEST if sys.stdout.isatty() and not whole else sys.maxsize
     for each in records:
@@ -189,13 +193,6 @@ def print_records(
         heading = ""
     if heading:
         click.echo("No tasks.", err=True)
-
-
-def _json_line(record: Record | Progress) -> str:
-    if not isinstance(record, Progress):
-        return text.record_line(record)
-    progress = {**record.counts, "last_due_at": record.last_due_at} if record.tasks else None
-    return text.json_line(text.fields_of(record.action) | {"progress": progress})
 
 
 def _fates(progress: Progress) -> str:

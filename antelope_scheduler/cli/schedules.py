@@ -6,12 +6,10 @@ from typing import Any
 
 import click
 
-from .. import Backfill, Coalesce, Schedule, ScheduleRecord, Skip
+from .. import Schedule, ScheduleRecord
 from ..admin import OVERLAPS, Admin, parse_missed
 from ..admin.filter import Filter
-from ..admin.ticks import check_takes_ticks
 from ..model.clock import now_ms, to_datetime
-from ..model.errors import InvalidValue
 from . import text
 from .common import Exit, Problem, connect, loaded_application, warn_of_no_worker
 from .options import json_option
@@ -91,22 +89,14 @@ def _print(record: ScheduleRecord, schedule: Schedule | None, now: int) -> None:
         click.secho(f"  No worker has queued its tick of {text.when(since)}.", fg="yellow")
 
 
-def _policy(given: str) -> Skip | Coalesce | Backfill:
-    try:
-        return parse_missed(given)
-    except InvalidValue as error:
-        raise click.BadParameter(str(error)) from None
-
-
 @schedules.command()
 @click.argument("name")
 @click.argument("cron")
 @click.argument("handler")
 @click.option(
     "--missed",
-    callback=lambda _ctx, _option, given: _policy(given),  # click 8.2 hides a type's ValueError
+    type=text.option_type("policy", parse_missed),
     required=True,
-    metavar="POLICY",
     help="What to do about ticks missed in downtime: skip, skip:GRACE, coalesce or backfill:N.",
 )
 @click.option(
@@ -138,7 +128,7 @@ def save(name: str, cron: str, handler: str, **options: Any) -> None:
     given = {key: value for key, value in options.items() if value is not None}
     schedule, scheduler = Schedule(name, cron, handler, **given), connect()
     if application := loaded_application():
-        check_takes_ticks(application, handler)
+        Admin(application).check_takes_ticks(handler)
     scheduler.declare_handler(handler)
     before = scheduler.get_schedule(name)
     scheduler.save_schedule(schedule)

@@ -1,12 +1,12 @@
 """`status`: is the queue keeping up, and if not, why not."""
 
 import math
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import asdict
+from functools import partial
 from itertools import islice
-from typing import TYPE_CHECKING
 
 import click
 import redis
@@ -20,12 +20,10 @@ from . import text
 from .common import connect, prefix_hint, without_passwords
 from .options import json_option
 
-if TYPE_CHECKING:
-    from rich.table import Table
-
 _WATCH_SECONDS = 2
 _MOST_ROWS = 15
 _BAR = 30
+_IN_JSON = ("by_handler", "sampled", "due_when", "ticks_when", "ticks_sampled", "limits", "holds")
 # What Redis answers while it restarts or fails over. Loading is a kind of ConnectionError.
 _AWAY = (
     redis.ConnectionError,
@@ -36,6 +34,9 @@ _AWAY = (
     redis.exceptions.RedisClusterException,
     redis.exceptions.TryAgainError,
 )
+
+Row = tuple[str | int, ...]  # a label, any numbers, and a remark
+_names = partial(text.names, most=_MOST_ROWS)
 
 
 @click.command()
@@ -64,7 +65,7 @@ def status(watch: bool, as_json: bool) -> None:
 def _report(scheduler: Scheduler, as_json: bool, *, clear: bool) -> None:
     admin = Admin(scheduler)
     key, overview = admin.key, admin.overview()
-    hints = dict(_held_back(overview)) | dict(_hints(scheduler, overview))
+    hints = _held_back(overview) | _hints(scheduler, overview)
     try:
         outbox = admin.outbox()
     except SchedulerError as error:  # The rest is still worth showing.
@@ -76,12 +77,11 @@ def _report(scheduler: Scheduler, as_json: bool, *, clear: bool) -> None:
     if not as_json:
         _show(key, overview, outbox, hints)
         return
-    names = ("by_handler", "sampled", "due_when", "ticks_when", "ticks_sampled")
-    details = {name: getattr(overview, name) for name in names}
-    details |= {"limits": [*map(asdict, overview.limits)], "holds": [*map(asdict, overview.holds)]}
+    fields = {"key": key, **vars(overview.stats)}
+    fields |= {name: getattr(overview, name) for name in _IN_JSON}
     if outbox:
-        details["outbox"] = asdict(outbox)
-    text.print_json({"key": key, **asdict(overview.stats), **details, "hints": hints})
+        fields["outbox"] = outbox
+    text.print_json(fields | {"hints": hints})
 
 
 def _limit_in_words(use: LimitUse) -> str:
@@ -106,98 +106,101 @@ def _hold_in_words(hold: HoldRecord) -> str:
     return f"limit {hold.limit_name}{whose} until {text.when(hold.ends_at)}"
 
 
-def _held_back(overview: Overview) -> Iterator[tuple[str, str]]:
-    stats, due = overview.stats, overview.due_by_handler
-
-    def with_counts(handlers: frozenset[str]) -> str:
-        return text.names((f"{name} ({due.get(name, 0):,} due)" for name in handlers), _MOST_ROWS)
-
+def _held_back(overview: Overview) -> dict[str, str]:
+    stats, due, hints = overview.stats, overview.due_by_handler, {}
     if stats.paused:
         fix = "takeover" if stats.other_subscribers and not stats.node_parked else "resume"
-        yield "paused", f"The queue is paused, so no task starts in Python; run `{fix}`."
-    if names := with_counts(stats.paused_handlers):
-        yield "paused_handlers", f"Handlers that are paused until `resume HANDLER`: {names}."
-    if holds := [*map(_hold_in_words, overview.holds)]:
-        yield "holds", f"Held, unless `resume HANDLER` ends it: {text.names(holds, _MOST_ROWS)}."
-    if names := text.names(overview.unhandled_due, _MOST_ROWS):
-        yield "unhandled", f"Tasks are due that no running Python worker handles: {names}."
-    later = (f"{name} ({count:,})" for name, count in overview.unhandled_later.items())
-    if names := text.names(later, _MOST_ROWS):
-        yield (
-            "unhandled_later",
-            f"Tasks are waiting that no running Python worker handles: {names}.",
-        )
-    filling = (f"{name} ({count:,})" for name, count in overview.filling_workers.items())
-    if names := text.names(filling, _MOST_ROWS):
-        yield "workers_full", f"Due tasks wait for a slot, as the workers are full with: {names}."
+        hints["paused"] = f"The queue is paused, so no task starts in Python; run `{fix}`."
+    if names := _names(f"{name} ({due.get(name, 0):,} due)" for name in stats.paused_handlers):
+        hints["paused_handlers"] = f"Handlers that are paused until `resume HANDLER`: {names}."
+    if names := _names(map(_hold_in_words, overview.holds)):
+        hints["holds"] = f"Held, unless `resume HANDLER` ends it: {names}."
+    unhandled = "that no running Python worker handles"
+    if names := _names(overview.unhandled_due):
+        hints["unhandled"] = f"Tasks are due {unhandled}: {names}."
+    if names := _names(f"{name} ({n:,})" for name, n in overview.unhandled_later.items()):
+        hints["unhandled_later"] = f"Tasks are waiting {unhandled}: {names}."
+    if names := _names(f"{name} ({n:,})" for name, n in overview.filling_workers.items()):
+        hints["workers_full"] = f"Due tasks wait for a slot, as the workers are full with: {names}."
     if count := overview.suspects:
-        yield "suspects", f"Waiting to run alone, after three crashes: {text.tasks(count)}."
+        hints["suspects"] = f"Waiting to run alone, after three crashes: {text.tasks(count)}."
+    return hints
 
 
-def _hints(scheduler: Scheduler, overview: Overview) -> Iterator[tuple[str, str]]:
-    stats, workers = overview.stats, overview.workers
-    overdue = (f"{name} on {worker.id}" for worker in workers for name in worker.overdue)
-    if names := text.names(overdue, _MOST_ROWS):
-        yield "overdue", f"Handlers that are past their timeout and still running: {names}."
-    if names := text.names(overview.cursors_ahead, _MOST_ROWS):
-        yield (
-            "cursors_ahead",
+def _hints(scheduler: Scheduler, overview: Overview) -> dict[str, str]:
+    stats, workers, hints = overview.stats, overview.workers, {}
+    if names := _names(f"{name} on {worker.id}" for worker in workers for name in worker.overdue):
+        hints["overdue"] = f"Handlers that are past their timeout and still running: {names}."
+    if names := _names(overview.cursors_ahead):
+        hints["cursors_ahead"] = (
             f"Schedules whose cursor is in the future, so that they miss ticks: {names}. "
-            "Check the workers' clocks.",
+            "Check the workers' clocks."
         )
-    if stats.trimmed:
-        yield "trimmed", f"max_failed has trimmed {text.tasks(stats.trimmed)} from the failed set."
+    if count := stats.trimmed:
+        hints["trimmed"] = f"max_failed has trimmed {text.tasks(count)} from the failed set."
     if stats.node_parked:
-        yield "node_parked", "Node is parked: its listeners take no task until `takeover --undo`."
+        hints["node_parked"] = "Node is parked: its listeners take no task until `takeover --undo`."
     elif stats.other_subscribers:
-        yield (
-            "node_listener",
+        hints["node_listener"] = (
             f"Subscribers that are no Python worker: {stats.other_subscribers}. A Node listener on "
             "this key and database deletes due tasks that it has no handler for; "
-            "`takeover` parks it.",
+            "`takeover` parks it."
         )
     if hint := prefix_hint(scheduler):
-        yield "prefixed_key", hint
+        hints["prefixed_key"] = hint
+    return hints
 
 
 def _show(key: str, report: Overview, outbox: Backlog | None, hints: dict[str, str]) -> None:
-    stats, out = report.stats, text.console()
-    out.print(text.plain(key), style="bold")
-    counts = text.table("", "", "", numbers=(1,))
-    for label, count, adjective, age in (
-        ("waiting", stats.waiting, "", None),
-        ("due", stats.due, "oldest", report.behind),
-        ("running", stats.running, "longest", stats.longest_running_age),
-        ("failed", stats.failed, "", None),
-        ("workers", stats.workers, "", None),
-        *([("outbox", outbox.rows, "oldest", outbox.oldest_age)] if outbox else []),
-    ):
-        counts.add_row(label, f"{count:,}", "" if age is None else f"{adjective} {text.span(age)}")
-    out.print(counts)
-
+    click.secho(text.plain(key), bold=True)
+    _print_table(_counts(report, outbox))
     if report.by_handler:
-        heading = "Waiting (estimated from a sample)" if report.sampled else "Waiting"
-        handlers = text.table("Handler", heading, numbers=(1,))
-        for name, count in islice(report.by_handler.items(), _MOST_ROWS):
-            handlers.add_row(text.plain(name[:100]), f"{count:,}")
-        if len(report.by_handler) > _MOST_ROWS:
-            handlers.add_row("(others)", f"{sum([*report.by_handler.values()][_MOST_ROWS:]):,}")
-        out.print("", handlers)
+        click.echo()
+        _print_table(_handlers(report))
     if report.by_handler or any(report.ticks_when.values()):
-        out.print("", _chart(report, "#" if out.options.ascii_only else "█"))
-
+        click.echo()
+        _print_table(_chart(report))
     for use in report.limits:
-        out.print("\n" + text.plain(_limit_in_words(use)), style="yellow" if use.reached else None)
+        click.secho("\n" + text.plain(_limit_in_words(use)), fg="yellow" if use.reached else None)
     for hint in hints.values():
-        out.print("\n" + text.plain(hint), style="yellow")
+        click.secho("\n" + text.plain(hint), fg="yellow")
 
 
-def _chart(overview: Overview, block: str) -> "Table":
-    ticks = overview.ticks_when
-    heading = "Ticks (estimated)" if overview.ticks_sampled else "Ticks"
-    chart = text.table("Due", "Tasks", heading if any(ticks.values()) else "", "", numbers=(1, 2))
-    totals = {label: count + ticks[label] for label, count in overview.due_when.items()}
-    for label, count in overview.due_when.items():
-        bar = block * math.ceil(_BAR * totals[label] / (max(totals.values()) or 1))
-        chart.add_row(label, f"{count:,}", f"{ticks[label]:,}" if ticks[label] else "", bar)
-    return chart
+def _print_table(table: Iterable[Row]) -> None:
+    rows = [[f"{cell:,}" if isinstance(cell, int) else cell for cell in row] for row in table]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for label, *numbers, remark in rows:
+        cells = label.ljust(widths[0]), *map(str.rjust, numbers, widths[1:]), remark
+        click.echo("  ".join(cells).rstrip())
+
+
+def _counts(report: Overview, outbox: Backlog | None) -> Iterator[Row]:
+    def age(adjective: str, seconds: float | None) -> str:
+        return "" if seconds is None else f"{adjective} {text.span(seconds)}"
+
+    stats = report.stats
+    yield "waiting", stats.waiting, ""
+    yield "due", stats.due, age("oldest", report.behind)
+    yield "running", stats.running, age("longest", stats.longest_running_age)
+    yield "failed", stats.failed, ""
+    yield "workers", stats.workers, ""
+    if outbox:
+        yield "outbox", outbox.rows, age("oldest", outbox.oldest_age)
+
+
+def _handlers(report: Overview) -> Iterator[Row]:
+    yield "Handler", "Waiting", "(estimated from a sample)" if report.sampled else ""
+    for name, count in islice(report.by_handler.items(), _MOST_ROWS):
+        yield text.plain(name[:100]), count, ""
+    if others := [*report.by_handler.values()][_MOST_ROWS:]:
+        yield "(others)", sum(others), ""
+
+
+def _chart(report: Overview) -> Iterator[Row]:
+    ticks, block = report.ticks_when, "█" if sys.stdout.encoding == "utf-8" else "#"
+    heading = "Ticks (estimated)" if report.ticks_sampled else "Ticks"
+    yield "Due", "Tasks", heading if any(ticks.values()) else "", ""
+    most = max(count + ticks[label] for label, count in report.due_when.items()) or 1
+    for label, count in report.due_when.items():
+        bar = block * math.ceil(_BAR * (count + ticks[label]) / most)
+        yield label, count, ticks[label] or "", bar

@@ -41,7 +41,6 @@ _OLD_TIMER = (
     type=text.duration,
     default="1m",
     show_default=True,
-    metavar="DURATION",
     help="How long --undo waits for Python's running tasks.",
 )
 def takeover(undo: bool, timeout: timedelta) -> None:

@@ -15,17 +15,8 @@ from ..model import wire
 from ..model.clock import due_score, to_datetime
 from ..model.data import Data
 from . import text
-from .common import (
-    Exit,
-    Problem,
-    connect,
-    connect_to_change,
-    warn,
-    warn_of_claimed,
-    warn_of_no_worker,
-    warn_of_prefix,
-)
-from .listing import NO_SUCH_TASK, print_records
+from .common import Exit, Problem, connect, warn, warn_of_claimed, warn_of_no_worker, warn_of_prefix
+from .listing import existing_task, print_records
 from .options import dry_run_option, filters, match_option, where_option, yes_option
 
 _EXAMPLES = 10  # tasks that a dry run shows
@@ -117,7 +108,7 @@ def remove(
     be retried.
     """
     wanted = _to_remove(wanted, handler, task_info, everything)
-    scheduler = warn_of_prefix(connect_to_change())
+    scheduler = warn_of_prefix(connect())
     admin = Admin(scheduler)
     if dry_run:
         print_records(islice(admin.find(wanted), _EXAMPLES))
@@ -178,7 +169,7 @@ def move(handler: str, info: str, delay: timedelta | None, at: datetime | None) 
     """Give a waiting task another due time. Unlike `add`, this never creates one."""
     if delay is None and at is None:
         raise click.UsageError("Give --in or --at. To run it now, use `run-now`.")
-    due, scheduler = _due(delay, at), connect_to_change()
+    due, scheduler = _due(delay, at), connect()
     if Admin(scheduler).move(handler, info, due) != "moved":
         raise _not_waiting(scheduler, handler, info)
     click.echo(f"Moved, due {text.when(due)}.")
@@ -189,7 +180,7 @@ def move(handler: str, info: str, delay: timedelta | None, at: datetime | None) 
 @click.argument("info")
 def run_now(handler: str, info: str) -> None:
     """Make a waiting or failed task due now. A retry keeps its count of attempts."""
-    scheduler = connect_to_change()
+    scheduler = connect()
     said = {
         "moved": "It is due now.",
         "due": "It was due already; `status` shows any hold.",
@@ -201,9 +192,7 @@ def run_now(handler: str, info: str) -> None:
 
 
 def _not_waiting(scheduler: Scheduler, handler: str, info: str) -> Problem:
-    if not (task := scheduler.get_task(handler, info)):
-        warn_of_claimed(warn_of_prefix(scheduler), "seen")
-        return Problem(NO_SUCH_TASK, Exit.NEGATIVE)
+    task = existing_task(scheduler, handler, info)
     reasons = {
         "running": f"It is running already, on {task.worker}.",
         "failed": "It has failed, so has no due time; `run-now` queues it again.",
@@ -224,7 +213,7 @@ def forget(match: str | None, where: Where | None, dry_run: bool, yes: bool) -> 
     """
     if match is None and where is None:
         raise click.UsageError("Give --match or --where, such as --where userId=7.")
-    scheduler = warn_of_prefix(connect_to_change())
+    scheduler = warn_of_prefix(connect())
     admin, wanted = Admin(scheduler), Filter(match=match, where=where)
     if dry_run or not yes:
         result = admin.forget(wanted, dry_run=True)

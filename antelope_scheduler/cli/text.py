@@ -4,31 +4,36 @@ import json
 import re
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import fields
 from datetime import datetime, timedelta
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeVar
 
 import click
 
 from ..model.clock import EPOCH, iso, parse_duration
 from ..model.errors import InvalidValue
 
-if TYPE_CHECKING:
-    from rich.console import Console
-    from rich.table import Table
+Value = TypeVar("Value")
 
 
-def duration(text: str | float, *, needs_unit: bool = False) -> timedelta:
-    try:
-        return parse_duration(text, needs_unit=needs_unit)
-    except InvalidValue as error:
-        raise click.BadParameter(str(error)) from None
+def option_type(name: str, parse: Callable[[str], Value]) -> Callable[[str], Value]:
+    """Of a ValueError, click 8.2 would show only the value, and not what is wrong with it."""
+
+    def convert(text: str) -> Value:
+        try:
+            return parse(text)
+        except InvalidValue as error:
+            raise click.BadParameter(str(error)) from None
+
+    convert.__name__ = name
+    return convert
 
 
-def duration_with_unit(text: str) -> timedelta:
-    """For where a bare number would as likely mean minutes or days as seconds."""
-    return duration(text, needs_unit=True)
+duration = option_type("duration", parse_duration)
+# This is for where a bare number would as likely mean minutes or days as seconds.
+duration_with_unit = option_type("duration", partial(parse_duration, needs_unit=True))
 
 
 def moment_or_delay(text: str) -> datetime | timedelta:
@@ -107,16 +112,12 @@ _WRITERS: dict[type, Callable[[Any], str]] = {
 
 
 def fields_of(record: Any) -> dict[str, object]:
-    """Of a dataclass with slots. Unlike `asdict`, it copies nothing."""
-    return {name: getattr(record, name) for name in record.__slots__}
+    """Of a dataclass. Unlike `asdict`, it copies nothing."""
+    return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
-def json_line(fields: dict[str, object]) -> str:
-    return _encode(fields) + "\n"
-
-
-def print_json(fields: dict[str, object]) -> None:
-    sys.stdout.write(json_line(fields))
+def print_json(value: object) -> None:
+    sys.stdout.write(_encode(value) + "\n")
 
 
 def record_line(record: Any) -> str:
@@ -131,19 +132,3 @@ def record_line(record: Any) -> str:
 @cache
 def _layout(names: tuple[str, ...]) -> tuple[str, Callable[[Any], tuple[Any, ...]]]:
     return "{" + ", ".join(f'"{name}": %s' for name in names) + "}\n", attrgetter(*names)
-
-
-def console(*, stderr: bool = False) -> "Console":
-    """It takes no text for markup. Imported late, as most commands do without it."""
-    from rich.console import Console
-
-    return Console(stderr=stderr, markup=False, emoji=False, highlight=False)
-
-
-def table(*headings: str, numbers: tuple[int, ...] = ()) -> "Table":
-    from rich.table import Table
-
-    result = Table(box=None, pad_edge=False, show_header=any(headings))
-    for index, heading in enumerate(headings):
-        result.add_column(heading, justify="right" if index in numbers else "left", overflow="fold")
-    return result

@@ -104,7 +104,12 @@ def worker(
     with ExitStack() as stack:
         if "embedded" in overrides:
             overrides["url"] = _start_embedded(overrides.pop("embedded"), stack)
-        scheduler = _loaded(overrides) if target is None else _load(target, overrides)
+        scheduler = application if target is None else _load(target, overrides)
+        assert scheduler is not None  # With no application, click has asked for the module.
+        _check_has_work(scheduler, target)
+        if overrides:
+            inheritance.pass_on([default_scheduler, scheduler], overrides)
+        override(scheduler, overrides)
         if folder := scheduler._settings.embedded:  # The application has chosen it.
             _start_embedded(folder, stack)
         stack.callback(scheduler.shutdown)
@@ -122,26 +127,22 @@ def worker(
             runner.run()
 
 
-def _loaded(overrides: dict[str, Any]) -> Scheduler:
-    scheduler = loaded_application()
-    assert scheduler is not None  # Otherwise click has asked for the module.
-    if not scheduler._registry.snapshot().handlers and not scheduler._timetable.schedules:
-        raise Problem(
-            "There are no handlers or schedules. Set them in the tasks.py of an installed app.",
-            Exit.SET_UP,
-        )
-    if overrides:
-        inheritance.pass_on([scheduler], overrides)
-    return override(scheduler, overrides)
+def _check_has_work(scheduler: Scheduler, target: str | None) -> None:
+    if scheduler._registry.snapshot().handlers or scheduler._timetable.schedules:
+        return
+    problem = "There are no handlers or schedules. Set them in the tasks.py of an installed app."
+    if target is not None:
+        fix = f"If it makes its own Scheduler, name that: {target.partition(':')[0]}:scheduler."
+        problem = f"{target!r} sets no handlers or schedules. {fix}"
+    raise Problem(problem, Exit.SET_UP)
 
 
 def _load(target: str, overrides: dict[str, Any]) -> Scheduler:
     """The command line wins over the module's `configure`, and holds during the import too."""
-    drive, rest = os.path.splitdrive(target.strip())
-    path, _, attribute = rest.partition(":")
+    path, _, attribute = target.strip().partition(":")
     if not path:
         raise click.UsageError("Name the module that sets the handlers, such as `tasks`.")
-    name = _importable(drive + path)
+    name = _importable(path)
     if "url" in overrides:
         os.environ["REDIS_URL"] = overrides["url"]
     override(default_scheduler, overrides)
@@ -158,14 +159,7 @@ def _load(target: str, overrides: dict[str, Any]) -> Scheduler:
     scheduler = getattr(scheduler, "default_scheduler", scheduler)  # `import ... as scheduler`
     if not isinstance(scheduler, Scheduler):
         raise Problem(f"{name!r} has no Scheduler named {attribute!r}.", Exit.SET_UP)
-    if not scheduler._registry.snapshot().handlers and not scheduler._timetable.schedules:
-        raise Problem(
-            f"{target!r} sets no handlers or schedules. If it makes its own Scheduler, "
-            f"name that: {drive}{path}:scheduler.",
-            Exit.SET_UP,
-        )
-    inheritance.pass_on([default_scheduler, scheduler], overrides)
-    return override(scheduler, overrides)
+    return scheduler
 
 
 def _importable(given: str) -> str:

@@ -7,7 +7,7 @@ import pytest
 from freezegun import freeze_time
 
 from antelope_scheduler import InvalidValue, Schedule, Skip
-from antelope_scheduler.admin.overview import gather
+from antelope_scheduler.admin.overview import Overview
 from antelope_scheduler.schedules.cron import parse_times, ticks_between
 
 NOW = datetime(2030, 1, 4, 12, 30, tzinfo=UTC)  # a Friday
@@ -65,7 +65,7 @@ def test_the_overview_counts_coming_ticks(leased):
     leased.declare_handler("mail")
     leased.save_schedule(schedule("minutely", "* * * * *"))
     leased.save_schedule(schedule("ends", "@hourly", end_at=NOW + timedelta(hours=3)))
-    overview = gather(leased._store)
+    overview = Overview(leased._store)
     assert [*overview.ticks_when.values()] == [0, 1, 59 + 1, 23 * 60 + 2, 6 * 1440, 0]
 
 

@@ -13,7 +13,7 @@ import redis
 from click.testing import CliRunner
 
 from antelope_scheduler import Backfill, Limit, Postpone, Schedule, Scheduler
-from antelope_scheduler.admin.overview import gather
+from antelope_scheduler.admin.overview import Overview
 from antelope_scheduler.cli import main
 from antelope_scheduler.embedded import valkey_program
 
@@ -216,7 +216,7 @@ def test_everything_works(deployed, calls, caplog):
     calls.wait(502)
     stats = until(lambda: (stats := deployed.stats()).running == 0 and stats)
     assert (stats.waiting, stats.failed, stats.workers, stats.other_subscribers) == (1, 0, 1, 0)
-    assert gather(deployed._store).by_handler == {"other": 1}
+    assert Overview(deployed._store).by_handler == {"other": 1}
     assert deployed._store.views.prefixed_keys() == []
     assert deployed.remove_schedule("s")
     use_the_rest(deployed)

@@ -5,7 +5,7 @@ An action is a JSON object, a newline, and its task if it has just one. A bulk a
 """
 
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from .. import history
@@ -21,11 +21,13 @@ TaskAndScores = tuple[bytes, bytes, bytes]
 
 
 class Action(NamedTuple):
-    at: float
+    """A task of a bulk action's list has this form too, with the action's `id` and no `at`."""
+
     id: str
-    action: str
-    by: str
-    tasks: int
+    at: float = 0
+    action: str = ""
+    by: str = ""
+    tasks: int = 1
     task: bytes = b""  # as `history.cut` gives it, if it was about one task
     digest: str = ""
     due: float | None = None  # where it put that task
@@ -34,16 +36,6 @@ class Action(NamedTuple):
     conditions: dict[str, Any] | None = None  # the part of that filter which looks at a member
     schedule: str | None = None
     list_score: int | None = None
-
-
-class Listed(NamedTuple):
-    """One task of a bulk action's list."""
-
-    action_id: str
-    task: bytes
-    digest: str
-    was_due: float | None
-    due: float | None
 
 
 def encode(action: Action) -> bytes:
@@ -55,9 +47,7 @@ def encode(action: Action) -> bytes:
 def decode(at: float, entry: bytes) -> Action:
     header, _, task = entry.partition(b"\n")
     fields = json.loads(header)
-    return Action(
-        at, task=task, **{name: fields[name] for name in Action._fields if name in fields}
-    )
+    return Action(at=at, task=task, **{k: v for k, v in fields.items() if k in Action._fields})
 
 
 def encode_list(action_id: str, first: int, tasks: Iterable[TaskAndScores]) -> list[bytes]:
@@ -69,11 +59,11 @@ def encode_list(action_id: str, first: int, tasks: Iterable[TaskAndScores]) -> l
     return listed
 
 
-def decode_listed(entry: bytes) -> Listed:
+def decode_listed(entry: bytes) -> Action:
     header, _, task = entry.partition(b"\n")
     action_id, _, *times, digest = header.decode().split(" ")[:5]
     was_due, due = (float(time) if time else None for time in times)
-    return Listed(action_id, task, digest, was_due, due)
+    return Action(action_id, task=task, digest=digest, was_due=was_due, due=due)
 
 
 class Actions:
@@ -102,7 +92,7 @@ class Actions:
             adding = ("ZADD", key, *(word for entry in chunk for word in entry))
             self._link.pipeline(adding, ("ZREMRANGEBYRANK", key, 0, -most - 1))
 
-    def store_list(self, listed: list[bytes], now: float, most: int) -> int:
+    def store_list(self, listed: Sequence[bytes], now: float, most: int) -> int:
         """Drop the oldest lists to make room for this one. Returns its score."""
         key, first_without_room = self._keys.changed, len(listed) - most - 1
         score = max(int(now * 1000), int(self.score_at(key, -1) or 0) + 1)
@@ -117,7 +107,7 @@ class Actions:
             self._link.call("ZADD", key, *words)
         return score
 
-    def listed(self, first: int, last: int, sieve: Sieve | None = None) -> Iterator[Listed]:
+    def listed(self, first: int, last: int, sieve: Sieve | None = None) -> Iterator[Action]:
         """The tasks of the lists with these scores and those between."""
         for page in self._reader.pages(self._keys.changed, (first, b""), last + 1, sieve):
             entries = [entry for _, entry in page.entries]
