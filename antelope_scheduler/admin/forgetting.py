@@ -71,6 +71,8 @@ class Forgetting:
         with actions.acting_for(None):
             schedules, left = self._schedules()
             tasks = self._tasks()
+        if outbox := self._scheduler._outbox:
+            tasks.waiting += outbox.erase(self._is_their_row, dry_run=self._dry_run)
         keys, erasure = self._store.keys, self._erasure
         errors = erasure.censor_errors(self._mentions.censor, self._digests)
         # These name tasks that may be gone: a killed export leaves notes, and Node crash counts.
@@ -175,6 +177,10 @@ class Forgetting:
         encoded += [*map(unescaped, encoded)]  # The words quote texts, such as an error's message.
         is_named = any(self._fits(b":" + text) or self._mentions.are_in(text) for text in encoded)
         return is_named or audit.says(action, wanted)
+
+    def _is_their_row(self, body: bytes) -> bool:
+        """For the outbox, whose rows have JSON around the info."""
+        return self._mentions.are_in(unescaped(body))
 
     def _is_their_name(self, name: str) -> bool:
         return self._mentions.are_in(name.encode(errors="replace"))

@@ -8,12 +8,11 @@ from ..model import wire
 from ..model.clock import monotonic
 from ..model.error_text import ErrorText
 from ..model.logs import log
-from ..model.wire import Entry
 from . import tracebacks
 from .connection.link import Link
 from .keys import Keys
 from .paging import PAGE_ENTRIES
-from .queue import CHUNK, Failure, Queue
+from .queue import CHUNK, Queue
 
 _LOG_TRIMS_EVERY = 60
 
@@ -49,11 +48,6 @@ class Failures:
         pairs = zip(stored, used, strict=True)
         return [tracebacks.unpack(each, shared[digest]) if each else None for each, digest in pairs]
 
-    def errors_of(self, page: list[Entry]) -> list[ErrorText]:
-        """For entries of the failed set. Where none is kept, the error is empty."""
-        kept = self.errors([wire.digest(task) for _, task in page])
-        return [each[1] if each else ErrorText() for each in kept]
-
     def retries(self) -> Iterator[dict[bytes, float]]:
         """The fields of the errors of retries, each with its due time, a few at a time."""
         keys = self._keys
@@ -69,11 +63,6 @@ class Failures:
         """The time of the latest failure."""
         newest = self._link.call("ZRANGE", self._keys.failures, -1, -1, "WITHSCORES")
         return float(newest[1]) if newest else -math.inf
-
-    def described(self, page: list[Entry]) -> list[Failure]:
-        errors = self.errors([wire.digest(task) for _, task in page])
-        pairs = zip(page, errors, strict=True)
-        return [Failure(at, task, *(error or (0, ""))) for (at, task), error in pairs]
 
     def trim(self) -> None:
         """Keep to `max_failed`, if it is set."""

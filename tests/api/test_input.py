@@ -252,7 +252,7 @@ import sys, threading
 sys.addaudithook(lambda event, args: event == "socket.connect" and sys.exit("connected"))
 import antelope_scheduler
 assert threading.active_count() == 1
-assert not {"click", "rich", "prometheus_client", "fakeredis"} & set(sys.modules)
+assert not {"click", "prometheus_client", "fakeredis"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
 

@@ -293,3 +293,15 @@ def test_without_lua_the_claimed_tasks_are_said_to_be_out_of_reach(cli, make):
         ):
             errors = cli(*command.split(), "--url", url, code=code).stderr
             assert f"Workers hold 1 task, which cannot be {verb}" in errors
+
+
+def test_every_change_from_the_command_line_is_in_the_history(cli, make):
+    worker = make(history=10)
+    worker.set_handler("mail", lambda info: None)
+    worker.add_task("mail", 0, "so that the queue has a history")
+    worker.run_tasks()
+    cli("pause", "mail"), cli("resume", "mail")
+    cli("schedules", "save", "digest", "@daily", "mail", "--missed", "skip")
+    cli("schedules", "remove", "digest")
+    done = [each.action for each in worker.list_actions()]
+    assert done == ["paused", "resumed", "saved", "removed"]

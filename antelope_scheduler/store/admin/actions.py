@@ -8,6 +8,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from ...model.records import from_known_fields
 from .. import history
 from ..connection.link import Link
 from ..keys import Keys
@@ -46,8 +47,7 @@ def encode(action: Action) -> bytes:
 
 def decode(at: float, entry: bytes) -> Action:
     header, _, task = entry.partition(b"\n")
-    fields = json.loads(header)
-    return Action(at=at, task=task, **{k: v for k, v in fields.items() if k in Action._fields})
+    return from_known_fields(Action, json.loads(header) | {"at": at, "task": task})
 
 
 def encode_list(action_id: str, first: int, tasks: Iterable[TaskAndScores]) -> list[bytes]:
