@@ -10,6 +10,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from tests.support import until
@@ -113,6 +114,7 @@ class Run:
         time.sleep(w.LEASE + 2)
         waves = [task for wave in application.waves for task in wave]
         survivors = [task for task in waves if queue.get_task(task[0], task[2])]
+        (self.processes.folder / "chains-end").touch()
         for name, _, info, *_ in survivors + chains:
             queue.remove_task(name, info)
         self.drain()
@@ -133,7 +135,10 @@ class Run:
 
     def judge_failures_and_data(self):
         queue = self.queue
-        stale = sum(queue.retry_failed(name) for name in ("flaky", "cancelled", "renew", "swarm"))
+        names = ("flaky", "cancelled", "renew", "swarm")
+        stale = [self.describe(task) for name in names for task in queue.list_tasks(name)]
+        for name in names:
+            queue.retry_failed(name)
         queue.remove_tasks("renew")
         queue.retry_failed()  # The others must still have their data.
         self.drain()
@@ -147,6 +152,12 @@ class Run:
             "keys left": self.leftovers(),
         }
 
+    def describe(self, task):
+        """A task that should be gone, with its last attempts."""
+        label = task.task_info.split()[0]
+        attempts = [note for note in self.processes.notes() if note.split()[1] == label]
+        return task.handler_name, task.task_info, task.state, task.error, attempts[-4:]
+
     def leftovers(self):
         """The keys that an empty queue should not have."""
         # The last two are those of a walk that an outage has cut off. They lapse after a minute.
@@ -155,7 +166,11 @@ class Run:
         return [name for name in names if not name.startswith(expected)]
 
     def drain(self):
-        until(lambda: (stats := self.queue.stats()).waiting + stats.running == 0, timeout=120)
+        try:
+            until(lambda: (stats := self.queue.stats()).waiting + stats.running == 0, timeout=120)
+        except AssertionError:
+            left = [*map(self.describe, islice(self.queue.list_tasks(), 3))]
+            raise AssertionError(f"the queue does not drain: {left}") from None
 
 
 def run(count, with_data, worker_faults=(), redis_faults=()):
@@ -168,12 +183,12 @@ def run(count, with_data, worker_faults=(), redis_faults=()):
 
 
 def report(title, figures, never):
-    """Returns whether all is well."""
+    """Returns a line for each figure that should have been none."""
     broken = [name for name in never if figures[name]]
     print(title)
     for name, figure in figures.items():
         print(f"  {name}: {figure}{'  <-- must be none' if name in broken else ''}", flush=True)
-    return not broken
+    return [f"{title}: {name}: {figures[name]}" for name in broken]
 
 
 def main():
@@ -189,13 +204,13 @@ def main():
         return [fault for fault in faults for _ in range(getattr(given, fault))]
 
     calm = run(max(2 * w.BURST, given.tasks // 10), not given.no_data)
-    is_sound = report("With no faults, and a tenth of the tasks", calm, (*NEVER, "repeated"))
+    faults = report("With no faults, and a tenth of the tasks", calm, (*NEVER, "repeated"))
     stormy = run(given.tasks, not given.no_data, chosen(WORKER_FAULTS), chosen(REDIS_FAULTS))
-    is_sound &= report("With faults", stormy, NEVER)
+    faults += report("With faults", stormy, NEVER)
     if given.outbox_rounds:
-        is_sound &= report("Django's outbox", drill.run(given.outbox_rounds), drill.NEVER)
-    if not is_sound:
-        sys.exit(1)
+        faults += report("Django's outbox", drill.run(given.outbox_rounds), drill.NEVER)
+    if faults:
+        sys.exit("\n".join(faults))
 
 
 main()

@@ -99,6 +99,7 @@ class Application:
 
     def _redeem(self, n):
         name, _, info, *data = self.work.task(n)
+        (self.folder / f"mended-{n}").touch()
         due = (time.time() + 0.05) * 1000
         # Node's add brings no data, so it is right only the first time, while the task lies failed.
         as_node = n // 1000 % 2 and n not in self._mended

@@ -132,7 +132,8 @@ WORKER = f"""
     def flaky(info):
         is_first_run = s.current_task().due_at.timestamp() < float(info.split()[1]) + 0.01
         timed("failed" if is_first_run else "redeemed", info, lambda: None)
-        if is_first_run:
+        # If Redis forgets the failure, the first run is repeated, perhaps after the second one.
+        if is_first_run and not Path(f"mended-{{info.split()[0]}}").exists():
             raise RuntimeError
 
     @s.handler("charge", retries=10_000, wait=0.2)
@@ -154,10 +155,10 @@ WORKER = f"""
     def renew(info):
         def book_and_work():  # The next run often falls due before this one ends.
             delay = timedelta(seconds=random.choice([0.005, 0.2]))
-            if int(info[0]) % 2:
-                s.add_task("renew", delay, info)
-            else:
+            if int(info[0]) % 2 == 0:
                 s.current_task().repeat(delay)
+            elif not Path("chains-end").exists():  # An add would undo the removal at the end.
+                s.add_task("renew", delay, info)
             time.sleep(0.02)
         timed("renew", info, book_and_work)
 
