@@ -39,16 +39,16 @@ def guard(app: Flask, authorize: Authorize, read_only: ReadOnly) -> None:
     def admit() -> None:
         user = authorize(request)
         if not isinstance(user, str) or not user.strip():
-            abort(_refusal("You are not allowed to see this page."))
+            abort(403, "You are not allowed to see this page.")
         g.user = user
         # Only False allows changes, so that a function which forgets to return allows none.
         g.may_change = (read_only(request) if callable(read_only) else read_only) is False
         if request.method in ("GET", "HEAD"):
             return
         if _is_from_another_origin():
-            abort(_refusal("Nothing was changed, as the request came from another site."))
+            abort(403, "Nothing was changed, as the request came from another site.")
         if not g.may_change and request.endpoint != "times.choose_zone":
-            abort(_refusal("Nothing was changed, as this page is read-only for you."))
+            abort(403, "Nothing was changed, as this page is read-only for you.")
 
     @app.after_request
     def restrict(response: Response) -> Response:
@@ -89,11 +89,7 @@ def by_token(token: str) -> Authorize:
             response.set_cookie(cookie, token, path=None, httponly=True, samesite="Lax")
             abort(response)
         if not is_right(request.cookies.get(cookie, "")):
-            abort(_refusal(_NO_TOKEN))
+            abort(403, _NO_TOKEN)
         return f"dashboard on {this_process()}"
 
     return authorize
-
-
-def _refusal(message: str) -> Response:
-    return Response(message + "\n", 403, mimetype="text/plain")

@@ -6,7 +6,7 @@ from flask import Blueprint, g, render_template, request
 from flask.typing import ResponseReturnValue
 
 from ..admin import BulkAction
-from ..admin.actions import acting_as, recording
+from ..admin.actions import acting_as
 from ..admin.filter import Filter
 from ..model.clock import parse_duration
 from ..model.errors import InvalidValue
@@ -36,12 +36,10 @@ def ask_or_apply(verb: str) -> ResponseReturnValue:
         screen, listed = "failures", listed | {"group": None, "failed_before": None}
 
     if is_answer and is_as_shown and not problem:
-        with acting_as(g.user), recording() as ids:
-            total = admin().apply(action, pinned, over=over.total_seconds()).total
+        with acting_as(g.user):
+            done = admin().apply(action, pinned, over=over.total_seconds())
         about = pinned.group.name if pinned.group else request.args.get("handler")
-        return report(
-            verb, screen, **listed, count=total, about=about, result=next(iter(ids), None)
-        )
+        return report(verb, screen, **listed, count=done.total, about=about, result=done.action_id)
     page = render_template(
         "bulk.html",
         verb=verb,
