@@ -34,7 +34,7 @@ def _on_this_thread() -> Iterator[None]:
     # Django's `close_old_connections` would end it.
     callers = []
     for connection in connections.all(initialized_only=True):
-        if is_in_a_transaction(connection):
+        if _is_in_a_transaction(connection):
             callers.append(connection)
         else:
             _refresh(connection)
@@ -46,7 +46,7 @@ def _on_this_thread() -> Iterator[None]:
                 _refresh(connection)
 
 
-def is_in_a_transaction(connection: Any) -> bool:
+def _is_in_a_transaction(connection: Any) -> bool:
     if connection.connection is None:
         return False
     is_manual = connection.autocommit != connection.settings_dict["AUTOCOMMIT"]

@@ -25,8 +25,8 @@ class Outbox(Protocol):
     def deliver(self) -> None:
         """Deliver every committed row, or raise."""
 
-    def deliver_batch(self) -> int | None:
-        """Returns None if that was all. The thread keeps its connection until it calls `close`."""
+    def deliver_batch(self) -> bool:
+        """Returns whether there may be more. The thread keeps its connection until `close`."""
 
     def close(self) -> None: ...
 

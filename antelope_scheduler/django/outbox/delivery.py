@@ -27,7 +27,6 @@ from ...store.plain.queue import needs_lua
 from ...store.queue import Change, Changed
 from ...worker.batch import withdraw
 from ...worker.running.loop import running_loop
-from ..connections import is_in_a_transaction
 from ..isolation import is_testing
 from . import table
 from .table import Connection
@@ -60,14 +59,12 @@ class DatabaseOutbox:
 
     def _deliver_quickly(self) -> bool:
         """Returns whether no row is left."""
-        store, connection = scheduler._store.with_time_limit(_PATIENCE), table.database()
+        store = scheduler._store.with_time_limit(_PATIENCE)
         if self._probe and self._probe[0] is store and self._probe[1].is_alive():
             return False
         deadline = monotonic() + _PATIENCE
         try:
-            after = _deliver_batch(store, connection, 0, deadline)
-            while after is not None and is_in_test_case(connection):
-                after = _deliver_batch(store, connection, after)
+            has_more = _deliver(store, is_in_test_case(table.database()), deadline)
         except Exception:
             if monotonic() > deadline:  # Until Redis answers, no other commit is to wait for it.
                 probe = Thread(None, _await_answer, "antelope-probe", [store], daemon=True)
@@ -75,28 +72,23 @@ class DatabaseOutbox:
                 self._probe = store, probe
             raise
         self._outage.over()
-        return after is None
+        return not has_more
 
     def deliver(self) -> None:
-        def every_batch() -> None:
-            after: int | None = 0
-            while after is not None:
-                after = self.deliver_batch(after)
+        _on_a_connection(partial(self.deliver_batch, to_the_end=True))
 
-        _on_a_connection(every_batch)
-
-    def deliver_batch(self, after: int = 0) -> int | None:
+    def deliver_batch(self, *, to_the_end: bool = False) -> bool:
         store, connection = scheduler._store, table.database()
         # A connection that has lain idle may have been cut, which is no outage of the database.
         if connection.connection and connection.autocommit and not connection.is_usable():
             connection.close()
-        more = self._query(partial(_deliver_batch, store, connection, after))
+        has_more = bool(self._query(partial(_deliver, store, to_the_end)))
         # A token must outlast its row, however long an outage has kept that from being deleted.
-        is_empty = more is None and not _is_in_a_transaction(connection)
+        is_empty = not (has_more or _is_in_a_transaction(connection))
         if is_empty and abs(now_ms() - self._dropped_tokens_at) > _DROP_TOKENS_EVERY:
             self._dropped_tokens_at = now_ms()
             store.steps.drop_lapsed_tokens()
-        return more
+        return has_more
 
     def close(self) -> None:
         table.database().close()
@@ -130,7 +122,9 @@ def is_in_test_case(connection: Connection) -> bool:
 
 
 def _is_in_a_transaction(connection: Connection) -> bool:
-    return is_in_a_transaction(connection) and not is_in_test_case(connection)
+    return bool(
+        connection.connection and not (connection.autocommit or is_in_test_case(connection))
+    )
 
 
 def _on_a_connection(work: Callable[[], Result]) -> Result:
@@ -145,22 +139,35 @@ def _on_a_connection(work: Callable[[], Result]) -> Result:
             table.database().close()
 
 
-def _deliver_batch(
-    store: Store, connection: Connection, after: int, deadline: float = math.inf
-) -> int | None:
-    """Returns None if that was all, and otherwise the `after` for the next batch.
+def _deliver(store: Store, to_the_end: bool, deadline: float = math.inf) -> bool:
+    """Deliver every row, or else one batch until the deadline. Returns whether there may be more.
 
-    That is 0, except inside the caller's own transaction. There no row is deleted, as the locks
-    would hold up every other deliverer, and the rows that it has written itself are left out.
+    Inside the caller's own transaction no row is deleted, as the locks would hold up every other
+    deliverer, and the rows that it has written itself are left out.
     """
-    rows, last = table.read(connection, after)
-    may_write, uncommitted = not _is_in_a_transaction(connection), set[str]()
+    connection, after, uncommitted = table.database(), 0, set[str]()
+    may_write = not _is_in_a_transaction(connection)
     for _, callback, _ in () if may_write else connection.run_on_commit:
         uncommitted.update(getattr(callback, "outbox_tokens", ()))
-    ids, changes, sent = [], [], 0
+    while True:
+        rows, last = table.read(connection, after)
+        ids, changes = _decode([row for row in rows if row[1] not in uncommitted], may_write)
+        sent = 0
+        try:
+            while sent < len(changes) and (to_the_end or not sent or monotonic() < deadline):
+                sent += _send_some(store, changes[sent:])
+        finally:
+            if sent and may_write:
+                table.delete(connection, ids[:sent])
+        if last is None or not to_the_end:
+            return last is not None or sent < len(changes)
+        after = 0 if may_write else last
+
+
+def _decode(rows: list[table.Row], may_write: bool) -> tuple[list[int], list[tuple[bytes, Any]]]:
+    """The ids of those that can be decoded, and their tokens and changes."""
+    ids, changes = [], []
     for row_id, token, body in rows:
-        if token in uncommitted:
-            continue
         try:
             changes.append((token.encode(), table.decode(body)))
             ids.append(row_id)
@@ -168,15 +175,7 @@ def _deliver_batch(
             log.error("Outbox row %d cannot be decoded (%s)", row_id, type(error).__name__)
             if may_write:
                 table.rows().filter(id=row_id).update(is_set_aside=True)
-    try:
-        while sent < len(changes) and not (sent and monotonic() > deadline):
-            sent += _send_some(store, changes[sent:])
-    finally:
-        if sent and may_write:
-            table.delete(connection, ids[:sent])
-    if last is None and sent == len(changes):
-        return None
-    return 0 if may_write else last
+    return ids, changes
 
 
 def _send_some(store: Store, changes: list[tuple[bytes, Any]]) -> int:

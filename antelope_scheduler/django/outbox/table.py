@@ -18,6 +18,7 @@ from ...store.paging import PAGE_BYTES
 from ...store.queue import CHUNK, Change
 
 Connection = Any  # Django has no annotations.
+Row = tuple[int, str, str]  # its id, token and body
 
 _TABLE = "antelope_scheduler_outbox"  # This is also the label of its app.
 _SMALL = PAGE_BYTES // CHUNK  # A larger body is read only once it is known to fit in the batch.
@@ -50,11 +51,8 @@ def insert(connection: Connection, change: Change | ScheduleChange) -> str:
     return token
 
 
-def read(connection: Connection, after: int) -> tuple[list[tuple[int, str, str]], int | None]:
-    """The id, token and body of a batch of the oldest rows above an id.
-
-    If there may be more, also the id to go on after.
-    """
+def read(connection: Connection, after: int) -> tuple[list[Row], int | None]:
+    """A batch of the oldest rows above an id. If there may be more, also the id to go on after."""
     with connection.cursor() as cursor:
         cursor.execute(
             f"SELECT id, token, size, CASE WHEN size <= {_SMALL} THEN body END FROM {_TABLE} "

@@ -263,7 +263,7 @@ class Relay(Service):
             return self._poll_interval
         self._began_at = monotonic()
         try:
-            if self._outbox.deliver_batch() is not None:
+            if self._outbox.deliver_batch():
                 return 0
         except Exception as error:
             if not is_unreachable(error):  # Redis is full, say, and only claims can make room.

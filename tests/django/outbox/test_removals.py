@@ -1,6 +1,7 @@
 """A removal outside the block must not be undone by a row."""
 
 import asyncio
+import json
 from functools import partial
 
 import pytest
@@ -77,3 +78,24 @@ def test_an_aio_add_does_not_fail_with_a_removal_beside_it(server, monkeypatch):
 
     results = asyncio.run(together())
     assert isinstance(results.pop(10), s.SchedulerError) and results == [True] * 20
+
+
+@pytest.mark.parametrize(
+    "forget",
+    [
+        partial(s.forget, match="Zoë"),
+        partial(s.forget, where={"id": 7}),
+        lambda: command("forget", "--match", "Zoë", "--yes"),
+        lambda: asyncio.run(s.aio.forget(match="Zoë")),
+        lambda: asyncio.run(in_a_coroutine(partial(s.forget, match="Zoë"))),
+    ],
+)
+def test_forget_erases_their_rows_among_those_set_aside(outage, forget):
+    with outage(), atomic():
+        add(json.dumps({"who": "Zoë", "id": 7}))
+        add(json.dumps({"who": "Kim", "id": 70}))
+    for row in Row.objects.all():
+        Row.objects.filter(pk=row.pk).update(body=row.body[:-5])
+    assert Admin(s.default_scheduler).forget(Filter(match="Kim"), dry_run=True).total == 1
+    forget()
+    assert "Kim" in Row.objects.get().body
