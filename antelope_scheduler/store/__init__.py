@@ -45,14 +45,14 @@ class Store:
         self.link = link = Link(self._client, keys.queue, time_limit)
         self.queue = queue = (Queue if settings.atomic_claim else PlainQueue)(link, keys)
         if time_limit is None:  # A store with a limit is a copy of one without.
-            link.before_first_use = Migration(link, keys, queue).run
-        self.failures = Failures(link, keys, queue, settings.max_failed)
-        self.views = Views(link, keys, queue)
+            link.before_first_use = Migration(queue).run
+        self.failures = Failures(queue, settings.max_failed)
+        self.views = Views(queue)
         self.reader = queue.reader
         self.actions = Actions(link, keys, self.reader, settings.history)
         self.schedules = Schedules(link, keys, queue)
-        self.steps = Steps(keys, queue)
-        self.roster = Roster(link, keys)
+        self.steps = Steps(queue)
+        self.roster = Roster(queue)
         self.clock = WorkerClock(queue.server_ms)
         self.foreign = Notices()  # by handler name
         self._limited: dict[float, Store] = {}
@@ -92,8 +92,7 @@ class Store:
 
     def leases(self, worker_id: str, slots: int, seconds: float) -> Leases:
         kind = Leases if self.settings.atomic_claim else PlainLeases
-        history = self.settings.history
-        return kind(self.link, self.keys, worker_id, slots, seconds, history, self.clock.note)
+        return kind(self.queue, worker_id, slots, seconds, self.settings.history, self.clock.note)
 
     def walk(self, visit: Callable[[Walk], Result]) -> Result:
         """Call `visit` with a walk over the whole queue, and with a new one if that breaks."""

@@ -54,7 +54,7 @@ class Stretch(NamedTuple):
 
 class Plan(NamedTuple):
     stretches: list[Stretch]  # in the order in which the claim should try them
-    omits_limits: bool = False
+    omits_limits: bool = False  # whether some limit has a stretch that is not among those
     visits: Sequence[Visit] = ()
     lane_share: int = 0  # the most tasks to take from one lane
     is_lanes_turn: bool = False  # if so, the scan takes nothing

@@ -9,10 +9,8 @@ from ..model.clock import monotonic
 from ..model.error_text import ErrorText
 from ..model.logs import log
 from . import tracebacks
-from .connection.link import Link
-from .keys import Keys
 from .paging import PAGE_ENTRIES
-from .queue import CHUNK, Queue
+from .queue import CHUNK, OnQueue, Queue
 
 _LOG_TRIMS_EVERY = 60
 
@@ -30,11 +28,9 @@ class Kind(NamedTuple):
         return whole if line is None else f"{whole}-{wire.digest(ascii(line).encode()).decode()}"
 
 
-class Failures:
-    def __init__(self, link: Link, keys: Keys, queue: Queue, most: int | None) -> None:
-        self._link = link
-        self._keys = keys
-        self._queue = queue
+class Failures(OnQueue):
+    def __init__(self, queue: Queue, most: int | None) -> None:
+        super().__init__(queue)
         self._most = most
         self._trim_logged_at = -math.inf
 

@@ -15,10 +15,9 @@ from ..model.logs import log
 from ..model.outcomes import Outcome
 from . import tracebacks
 from .bookmarks import OVERLAP, Plan, Scan
-from .connection.link import Link, Meanwhile
-from .keys import Keys
-from .queue import Failure
-from .scripts import Key, Reply, Script, Scripts, read_reply
+from .connection.link import Meanwhile
+from .queue import Failure, OnQueue, Queue
+from .scripts import Key, Reply, Script, read_reply
 from .signatures import Claim, Enrolment, Heartbeat, News, Recover, Settle
 from .unsent import HistoryEntry, Unsent
 
@@ -91,7 +90,7 @@ class Claimed:
         return bool(self.scan and self.scan.next_is_ours)
 
 
-class Leases:
+class Leases(OnQueue):
     """One worker's dealings with the queue. Used by one thread.
 
     Outcomes wait in `Unsent`, and travel with the next claim or flush until one succeeds.
@@ -101,17 +100,14 @@ class Leases:
 
     def __init__(
         self,
-        link: Link,
-        keys: Keys,
+        queue: Queue,
         worker_id: str,
         slots: int,
         seconds: float,
         history_size: int,
         note_time: Callable[[float], None],
     ) -> None:
-        self._link = link
-        self._keys = keys
-        self._scripts = Scripts(keys)
+        super().__init__(queue)
         self._worker = worker_id
         self._slots = slots
         self._lease_ms = math.ceil(seconds * 1000)
@@ -179,7 +175,6 @@ class Leases:
         if self._filled_at is not None and request.most:
             self._busy_ms = min(int((monotonic() - self._filled_at) * 1000), self._lease_ms)
         claim = Claim(
-            channel=self._keys.channel,
             worker=self._worker,
             slots=self._slots,
             lease_id=request.lease_id,
@@ -190,11 +185,7 @@ class Leases:
             with_scores=request.with_scores,
             delay_ms=math.ceil(request.delay * 1000),
             busy_ms=self._busy_ms,
-            stretches=request.plan.stretches,
-            omits_limits=request.plan.omits_limits,
-            visits=request.plan.visits,
-            lane_share=request.plan.lane_share,
-            is_lanes_turn=request.plan.is_lanes_turn,
+            plan=request.plan,
             resume_at=request.horizon - OVERLAP,
             handlers_key=Key(self._keys.handlers(self._worker)),
             handlers_version=self._table_version,
@@ -236,7 +227,7 @@ class Leases:
     def recover(self) -> int:
         """Hand back some expired leases, and set `any_expired`. Returns their tasks' count."""
         now = now_ms()
-        reply = self._run(Recover(self._keys.channel, now, *tracebacks.pack(0, _DIED_ALONE)))
+        reply = self._run(Recover(now, *tracebacks.pack(0, _DIED_ALONE)))
         self.any_expired = reply.any_expired
         self.reopened += reply.reopened
         if reply.returned:
@@ -275,9 +266,7 @@ class Leases:
         sent_at = monotonic()
         replies = self._link.send(commands, self.meanwhile)
         self._note_answer(sent_at)
-        results = [
-            read_reply(each, reply) for each, reply in zip(settlements, replies, strict=False)
-        ]
+        results = [*map(read_reply, settlements, replies)]
         for settlement, settled in zip(settlements, results, strict=True):
             self.reopened += settled.reopened
             self.dropped_failures += settled.dropped_failures
@@ -296,10 +285,7 @@ class Leases:
         self._call_took = now - sent_at
 
     def _settlements(self) -> list[Settle]:
-        return [
-            Settle(self._keys.channel, self._worker, self._history_size, reports)
-            for reports in self._unsent.reports()
-        ]
+        return [Settle(self._worker, self._history_size, each) for each in self._unsent.reports()]
 
 
 def _handler_table(limits: Mapping[bytes, Limit | None]) -> str:

@@ -8,26 +8,21 @@ import json
 import math
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 
 from redis.exceptions import OutOfMemoryError
 
 from ..model import wire
 from ..model.logs import log
 from ..model.wire import Entry
-from .connection.link import Link
-from .keys import Keys
 from .paging import scan_hash
-from .queue import CHUNK, RESTORE_CHUNK, Failure, Queue, Saved, retry_word
+from .queue import CHUNK, RESTORE_CHUNK, Failure, OnQueue, Saved, retry_word
 from .scripts import Script
 from .signatures import QueuedTask
 
 _SEPARATOR = b"\xff"
 
 
-@dataclass(slots=True)
 class MigrateLease(Script[None]):
-    channel: bytes
     lease_id: bytes
     fence: bytes
     next_fence: bytes | None  # if some of its tasks are left for the next call
@@ -36,17 +31,11 @@ class MigrateLease(Script[None]):
     tasks: Sequence[QueuedTask]
 
 
-@dataclass(slots=True)
 class MigrateCrashes(Script[bool]):
     pass
 
 
-class Migration:
-    def __init__(self, link: Link, keys: Keys, queue: Queue) -> None:
-        self._link = link
-        self._keys = keys
-        self._queue = queue
-
+class Migration(OnQueue):
     def run(self) -> None:
         """Any number of processes may do this at once, and any of them may die halfway."""
         keys = self._keys
@@ -99,10 +88,7 @@ class Migration:
                 for score, member in claimed[first:end]
             ]
             next_fence = b"%d %d %d %d" % (claimed_at, end, stop, chunks) if end < stop else None
-            channel = self._keys.channel
-            self._queue.run(
-                MigrateLease(channel, lease_id, fence, next_fence, chunks, crashes, tasks)
-            )
+            self._queue.run(MigrateLease(lease_id, fence, next_fence, chunks, crashes, tasks))
 
     def _read_batch(self, lease_id: bytes, chunks: int) -> tuple[int, list[Entry]]:
         """A lease's crash count and all of its tasks. It has none once it has been moved."""

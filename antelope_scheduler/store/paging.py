@@ -110,7 +110,7 @@ class Reader:
     def _read(self, key: bytes, rank: int, count: int) -> tuple[list[Entry], bool]:
         """At most `count` entries, and whether the set ends there."""
         if self._run:
-            reply = self._run(ReadPage(Key(key), rank, count, PAGE_BYTES))
+            reply = self._run(ReadPage(Key(key), rank, count))
             return entries(reply.words), reply.has_ended
         count = min(count, PLAIN_PAGE)
         page = entries(self._link.call("ZRANGE", key, rank, rank + count - 1, "WITHSCORES"))
@@ -124,7 +124,7 @@ class Reader:
         if not (self._run and self._is_quick):
             return None
         most = _SIFTED_PAGE if sieve else PAGE_ENTRIES
-        rank, size = self._run(MeasurePage(Key(key), after[1], most, PAGE_BYTES))
+        rank, size = self._run(MeasurePage(Key(key), after[1], most))
         if not size:
             return None
         end = rank + size - 1
@@ -174,7 +174,7 @@ class Reader:
         reads = math.ceil(runs / _RUNS_IN_A_READ)
         for some in (ranks[read::reads] for read in range(reads)):
             if self._run:
-                yield from self._run(SampleMembers(Key(key), some, _RUN, _START_BYTES, PAGE_BYTES))
+                yield from self._run(SampleMembers(Key(key), some, _RUN, _START_BYTES))
             else:
                 yield from (member for rank in some for _, member in self._read(key, rank, _RUN)[0])
 

@@ -13,7 +13,7 @@ from .connection.link import Link, Meanwhile
 from .connection.refusals import is_refusal
 from .connection.subscription import REASON_SEPARATOR
 from .keys import Keys
-from .paging import PAGE_BYTES, Ahead, Reader
+from .paging import Ahead, Reader
 from .scripts import Reply, Script, Scripts, read_reply
 from .signatures import Add, Added, ClaimedChange, Remove, Removed, Renaming, SavedTask, TaskState
 
@@ -114,7 +114,7 @@ class Queue:
         if change.step == "remove":
             return Remove(change.how, change.own_ticket, tasks)
         data = [*map(change.data.get, range(len(tasks)))] if change.data else ()
-        return Add(self._keys.channel, change.how, change.own_ticket, scores, tasks, data)
+        return Add(change.how, change.own_ticket, scores, tasks, data)
 
     def changed(self, reply: Added | Removed) -> Changed:
         if not isinstance(reply, Added):
@@ -127,9 +127,7 @@ class Queue:
         """Move the task's retry, or else its next run. With `expected`, only one due then."""
         ticket, is_withdrawn = b"", False
         for _ in range(_MOST_MOVES):
-            moved = self.run(
-                signatures.Move(self._keys.channel, task, score, expected, ticket, is_withdrawn)
-            )
+            moved = self.run(signatures.Move(task, score, expected, ticket, is_withdrawn))
             if moved.ticket is None:
                 return moved.is_moved
             ticket, is_withdrawn = moved.ticket, withdraw(moved.ticket)
@@ -147,11 +145,11 @@ class Queue:
         self, renamings: Sequence[Renaming], *, with_failed: bool, own_walk: bytes = b""
     ) -> list[str]:
         """For up to RESTORE_CHUNK tasks. `Rename` lists the answers."""
-        return self.run(signatures.Rename(self._keys.channel, with_failed, own_walk, renamings))
+        return self.run(signatures.Rename(with_failed, own_walk, renamings))
 
     def states(self, tasks: Sequence[bytes], *, with_data: bool = False) -> Iterator[TaskState]:
         """Everywhere that each task is, at one instant for each."""
-        return _in_pages(tasks, lambda some: self.run(signatures.Find(some, with_data, PAGE_BYTES)))
+        return _in_pages(tasks, lambda some: self.run(signatures.Find(some, with_data)))
 
     def alive(self, tasks: Sequence[bytes]) -> list[bool]:
         """Whether each task is waiting or claimed."""
@@ -163,14 +161,12 @@ class Queue:
 
     def read_data(self, tasks: Sequence[bytes]) -> Iterator[bytes | None]:
         """Each task's data, as JSON. It is read as it is needed, since each can be 1 MiB."""
-        return _in_pages(tasks, lambda some: self.run(signatures.ReadData(some, PAGE_BYTES)))
+        return _in_pages(tasks, lambda some: self.run(signatures.ReadData(some)))
 
     def restore(self, chunks: Iterable[Sequence[Saved]], *, replace: bool) -> int:
         """Of two failures of a task, the later stands. Returns the count of new members."""
-        channel, new = self._keys.channel, 0
-        scripts = (
-            signatures.Restore(channel, replace, [*map(_saved_task, chunk)]) for chunk in chunks
-        )
+        scripts = (signatures.Restore(replace, [*map(_saved_task, chunk)]) for chunk in chunks)
+        new = 0
         calls = Ahead((script, self._scripts.command(script)) for script in scripts)
         for script, command in calls:
             new += read_reply(script, self._link.send([command], calls.prepare)[0])
@@ -206,7 +202,7 @@ class Queue:
 
     def pause(self, name: bytes | None) -> bool:
         """Returns whether it was not paused yet."""
-        return self.run(signatures.Pause(is_whole_queue=name is None, name=name or b""))
+        return self.run(signatures.Pause(name))
 
     def resume(self, name: bytes | None) -> bool:
         """Returns whether it was paused."""
@@ -246,6 +242,16 @@ class Queue:
             self._keys.channel.decode(),
             error,
         )
+
+
+class OnQueue:
+    """The base of the store's other parts, which reach Redis as their queue does."""
+
+    def __init__(self, queue: Queue) -> None:
+        self._queue = queue
+        self._link = queue._link
+        self._keys = queue._keys
+        self._scripts = queue._scripts
 
 
 def _in_pages(

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from .connection.link import Link
 from .keys import Keys
+from .queue import OnQueue
 from .scripts import Command
 from .signatures import Enrolment
 
@@ -26,12 +26,8 @@ def enrolling(keys: Keys, enrolment: Enrolment) -> list[Command]:
     ]
 
 
-class Roster:
+class Roster(OnQueue):
     """It only informs, so a server that refuses these calls does not hold up a worker."""
-
-    def __init__(self, link: Link, keys: Keys) -> None:
-        self._link = link
-        self._keys = keys
 
     def withdraw(self, *entries: str) -> None:
         self._link.send([("ZREM", self._keys.workers, *entries)])

@@ -1,6 +1,6 @@
 """Turning a signature of signatures.py and its Lua file into a command for Redis.
 
-A Lua file is written as a function's body, and can use three things beyond Redis's own:
+A Lua file is written as a function's body, and can use these things beyond Redis's own:
 
 - `args.NAME` is the argument of that name. The file returns its reply as a table by name.
 - `keys.NAME` is the key of that name in keys.py. Each one that it mentions is declared to Redis.
@@ -11,10 +11,11 @@ A Lua file is written as a function's body, and can use three things beyond Redi
 import posixpath
 import re
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from hashlib import sha1
 from importlib.resources import files
-from typing import Any, Generic, NewType, TypeVar, get_args, get_type_hints
+from typing import Any, Generic, NewType, TypeVar, dataclass_transform, get_args, get_type_hints
 
 from . import script_types
 from .connection.refusals import result
@@ -44,10 +45,13 @@ end
 """
 
 
+@dataclass_transform()
 class Script(Generic[Reply]):
-    """The base of the signatures. A dataclass `ReadPage` has the arguments of lua/read_page.lua."""
+    """The base of the signatures. The fields of `ReadPage` are the arguments of read_page.lua."""
 
-    __slots__ = ()
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        dataclass(cls)
 
 
 class _Program:
@@ -125,11 +129,11 @@ class Scripts:
         return (*head, *program.write(script))
 
     def _head(self, program: _Program, script: Script[Any]) -> Command:
-        """The words up to the last key. They are kept, unless an argument is among the keys."""
+        """The words before the arguments. They are kept, unless an argument is among the keys."""
         keys: list[bytes] = [getattr(script, name) for name in program.key_arguments]
         for name in program.key_names:
             keys += self._keys.bulk if name == "bulk" else [getattr(self._keys, name)]
-        head: Command = ("EVALSHA", program.digest, len(keys), *keys)
+        head: Command = ("EVALSHA", program.digest, len(keys), *keys, self._keys.channel)
         if not program.key_arguments:
             self._heads[program] = head
         return head

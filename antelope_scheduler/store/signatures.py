@@ -6,11 +6,9 @@ for the task's next run.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
-from .bookmarks import Scan, Stretch
-from .lanes import Visit
+from .bookmarks import Plan, Scan
 from .scripts import Key, Script
 
 # Adding, changing and removing tasks.
@@ -31,9 +29,7 @@ class Added(NamedTuple):
     refused_wake_up: bytes | None  # the error, if the channel is not allowed
 
 
-@dataclass(slots=True)
 class Add(Script[Added]):
-    channel: bytes
     replace: str  # "always", "never", "earlier" or "later"
     own_ticket: bytes  # of the attempt that the caller runs in, if any
     scores: Sequence[float]
@@ -48,7 +44,6 @@ class Removed(NamedTuple):
     failed: list[int]  # the positions of those whose failed record was deleted
 
 
-@dataclass(slots=True)
 class Remove(Script[Removed]):
     reach: str
     own_ticket: bytes
@@ -61,7 +56,6 @@ class QueuedTask(NamedTuple):
     score: float
 
 
-@dataclass(slots=True)
 class RemoveMembers(Script[list[int]]):
     """Returns the positions of those that it removed."""
 
@@ -73,9 +67,7 @@ class Moved(NamedTuple):
     ticket: bytes | None  # if the task is claimed, so that the caller must try to withdraw it first
 
 
-@dataclass(slots=True)
 class Move(Script[Moved]):
-    channel: bytes
     task: bytes
     score: float
     expected: float | None  # if given, only a member with this score is moved
@@ -90,12 +82,10 @@ class Renaming(NamedTuple):
     new_data: bytes | None
 
 
-@dataclass(slots=True)
 class Rename(Script[list[str]]):
     """Each answer is "renamed", or why the task was left: it is "running", it is "gone", its new
     form "exists", or its data has "changed" since it was read."""
 
-    channel: bytes
     with_failed: bool  # also for tasks that are only in the failed set
     own_walk: bytes  # the id of the caller's walk, which need not hear of these changes
     renamings: Sequence[Renaming]  # No task may be `old` twice, or both `old` and `new`.
@@ -119,14 +109,11 @@ class SavedTask(NamedTuple):
     data: bytes | None
 
 
-@dataclass(slots=True)
 class Restore(Script[int]):
-    channel: bytes
     replace: bool  # whether the members and the data of a task that waits or runs give way
     tasks: Sequence[SavedTask]
 
 
-@dataclass(slots=True)
 class TakeFailed(Script[list[int]]):
     """Returns the positions of those that it took."""
 
@@ -136,10 +123,8 @@ class TakeFailed(Script[list[int]]):
     beside_next_run: bool
 
 
-@dataclass(slots=True)
 class Pause(Script[bool]):
-    is_whole_queue: bool
-    name: bytes
+    name: bytes | None  # of a handler, unless the whole queue is meant
 
 
 # A worker's steps.
@@ -182,9 +167,7 @@ class ClaimReply(NamedTuple):
     foreign: list[bytes | None]  # the names that were passed for want of a handler
 
 
-@dataclass(slots=True)
 class Claim(Script[ClaimReply]):
-    channel: bytes
     worker: str
     slots: int
     lease_id: bytes
@@ -195,11 +178,7 @@ class Claim(Script[ClaimReply]):
     with_scores: bool
     delay_ms: int  # by which the tasks' starts may follow the claim, beyond START_WITHIN
     busy_ms: int  # for which the worker could not claim, the last time that it got all it asked for
-    stretches: Sequence[Stretch]
-    omits_limits: bool  # whether some limit has a stretch that is not among those
-    visits: Sequence[Visit]  # these three are as in the `Plan`
-    lane_share: int
-    is_lanes_turn: bool
+    plan: Plan
     resume_at: float  # the score at which the next look at the main stretch will begin
     handlers_key: Key
     handlers_version: bytes
@@ -213,7 +192,6 @@ class HeartbeatReply(NamedTuple):
     changes: list[bytes | None]  # for each lease: None if it is lost, or else `index:change ...`
 
 
-@dataclass(slots=True)
 class Heartbeat(Script[HeartbeatReply]):
     lease_ms: int
     lease_ids: Sequence[bytes]
@@ -261,9 +239,7 @@ class Settled(NamedTuple):
     dropped_failures: list[bytes]  # the tickets of tasks that failed, but had been removed
 
 
-@dataclass(slots=True)
 class Settle(Script[Settled]):
-    channel: bytes
     worker: str
     history_size: int
     reports: Sequence[Report]
@@ -286,15 +262,12 @@ class Recovered(NamedTuple):
     any_expired: bool
 
 
-@dataclass(slots=True)
 class Recover(Script[Recovered]):
-    channel: bytes
     now: float  # these three describe the failure of a task that died alone
     detail: bytes
     traceback: bytes
 
 
-@dataclass(slots=True)
 class Tidy(Script[bool]):
     pass
 
@@ -317,17 +290,13 @@ class TaskState(NamedTuple):
     data: bytes | None = None
 
 
-@dataclass(slots=True)
 class Find(Script[list[TaskState]]):
     tasks: Sequence[bytes]
     with_data: bool
-    most_bytes: int
 
 
-@dataclass(slots=True)
 class ReadData(Script[list[bytes | None]]):
     tasks: Sequence[bytes]
-    most_bytes: int
 
 
 class LeasedTask(NamedTuple):
@@ -338,7 +307,6 @@ class LeasedTask(NamedTuple):
     change: bytes
 
 
-@dataclass(slots=True)
 class ReadLease(Script[list[LeasedTask]]):
     lease_id: bytes
 
@@ -348,12 +316,10 @@ class PageReply(NamedTuple):
     has_ended: bool
 
 
-@dataclass(slots=True)
 class ReadPage(Script[PageReply]):
     key: Key
     rank: int
     most: int
-    most_bytes: int
 
 
 class Measured(NamedTuple):
@@ -361,35 +327,28 @@ class Measured(NamedTuple):
     size: int  # 0 if the entry has gone, or those after it are large or few
 
 
-@dataclass(slots=True)
 class MeasurePage(Script[Measured]):
     key: Key
     member: bytes
     most: int
-    most_bytes: int
 
 
-@dataclass(slots=True)
 class SampleMembers(Script[list[bytes]]):
     key: Key
     ranks: Sequence[int]
     length: int
     kept_bytes: int
-    most_bytes: int
 
 
-@dataclass(slots=True)
 class Now(Script[int]):
     pass
 
 
-@dataclass(slots=True)
 class StepWalk(Script[bool]):
     walk_id: bytes
     step: int
     lifetime_ms: int
 
 
-@dataclass(slots=True)
 class EndWalk(Script[None]):
     walk_id: bytes

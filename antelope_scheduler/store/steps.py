@@ -8,15 +8,12 @@ repeat. The tokens' key has no expiry, as Redis could then evict it.
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
 
 from redis import ResponseError
 
 from ..model.errors import SchedulerError
-from .keys import Keys
-from .paging import PAGE_BYTES
 from .queue import CHUNK, Change, Changed, Queue, Withdraw
 from .scripts import Script
 from .signatures import Add, Added, Find, Move, Moved, Remove, Removed, TaskState
@@ -44,20 +41,16 @@ class StepReply(NamedTuple):
     found: list[TaskState]
 
 
-@dataclass(slots=True)
 class TakeSteps(Script[list[StepReply]]):
     steps: Sequence[TaskStep]
-    most_bytes: int  # It stops once it has read so much data.
 
 
-@dataclass(slots=True)
 class DropTokens(Script[bool]):
     pass
 
 
 class Steps:
-    def __init__(self, keys: Keys, queue: Queue) -> None:
-        self._keys = keys
+    def __init__(self, queue: Queue) -> None:
         self._queue = queue
 
     def take_together(self, changes: Sequence[Change]) -> list[StepResult]:
@@ -81,7 +74,7 @@ class Steps:
         if len(steps) > 1 and (outcomes := self._together(steps)):
             return outcomes
         while True:
-            [reply], move = self._queue.run(TakeSteps(steps[:1], PAGE_BYTES)), steps[0].move
+            [reply], move = self._queue.run(TakeSteps(steps[:1])), steps[0].move
             if not (move and (ticket := _ticket(reply))):
                 return [self._outcome(reply)]
             move.ticket, move.is_withdrawn = ticket, withdraw(ticket)
@@ -92,7 +85,7 @@ class Steps:
 
     def _together(self, steps: list[TaskStep]) -> list[StepResult]:
         try:
-            replies = self._queue.run(TakeSteps(steps, PAGE_BYTES))
+            replies = self._queue.run(TakeSteps(steps))
         except (ResponseError, SchedulerError):
             return []
         return [self._outcome(reply) for reply in replies if not _ticket(reply)]
@@ -105,10 +98,10 @@ class Steps:
 
     def _step(self, change: Change) -> TaskStep:
         if change.step == "get":
-            return TaskStep(find=Find([task for _, task in change.tasks], True, PAGE_BYTES))
+            return TaskStep(find=Find([task for _, task in change.tasks], with_data=True))
         if change.step == "move":
             [(score, task)] = change.tasks
-            return TaskStep(move=Move(self._keys.channel, task, score, None, b"", False))
+            return TaskStep(move=Move(task, score, None, b"", False))
         script = self._queue.script_for(change)
         return TaskStep(add=script) if isinstance(script, Add) else TaskStep(remove=script)
 
@@ -120,7 +113,7 @@ class Steps:
 
 def record_token(queue: Queue, token: bytes) -> None:
     """Even on a full Redis, for a change that was made without a script."""
-    queue.run(TakeSteps([TaskStep(token=token)], PAGE_BYTES))
+    queue.run(TakeSteps([TaskStep(token=token)]))
 
 
 def _ticket(reply: StepReply) -> bytes | None:

@@ -1,5 +1,6 @@
 """What a worker has yet to tell Redis about its leases, and how that is put into reports."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from operator import countOf
@@ -8,7 +9,7 @@ from typing import NamedTuple
 from ..model import wire
 from ..model.outcomes import Outcome
 from . import tracebacks
-from .paging import PAGE_BYTES
+from .paging import PAGE_BYTES, chunked
 from .scripts import MOST_WORDS
 from .signatures import Ending, Report, Traceback
 
@@ -43,20 +44,20 @@ class Unsent:
     """
 
     def __init__(self) -> None:
-        self._by_lease: dict[bytes, _OfLease] = {}
+        self._by_lease = defaultdict[bytes, _OfLease](_OfLease)
 
     def __bool__(self) -> bool:
         return bool(self._by_lease)
 
     def add_outcomes(self, lease_id: bytes, outcomes: dict[int, Outcome]) -> None:
-        self._of(lease_id).spans += _spans(outcomes)
+        self._by_lease[lease_id].spans += _spans(outcomes)
 
     def add_history(self, lease_id: bytes, entries: Sequence[HistoryEntry]) -> None:
-        self._of(lease_id).history += entries
+        self._by_lease[lease_id].history += entries
 
     def add_unseen(self, lease_id: bytes) -> None:
         """The claim may have run, but its reply never came."""
-        self._of(lease_id).is_unseen = True
+        self._by_lease[lease_id].is_unseen = True
 
     def clear(self) -> None:
         self._by_lease.clear()
@@ -87,11 +88,6 @@ class Unsent:
         if group:
             yield group
 
-    def _of(self, lease_id: bytes) -> _OfLease:
-        if lease_id not in self._by_lease:
-            self._by_lease[lease_id] = _OfLease()
-        return self._by_lease[lease_id]
-
 
 def _words(report: Report) -> int:
     return _WORDS_PER_REPORT + _WORDS_PER_ENDING * len(report.outcomes) + len(report.history)
@@ -104,27 +100,22 @@ def _reports(lease_id: bytes, unsent: _OfLease) -> Iterator[Report]:
         words = [*times, *entries]
         words[::2], words[1::2] = times, entries
         yield Report(lease_id, history=words, history_indexes=str(indexes))
-    endings: list[Ending] = []
-    texts: set[bytes] = set()
-    size = 0
-    for first, last, outcome in sorted(unsent.spans, key=lambda span: span.first):
+    in_order = sorted(unsent.spans, key=lambda span: span.first)
+    for spans in chunked(in_order, _MOST_ENDINGS, lambda span: len(span.outcome.data or b"")):
+        yield _report_of_endings(lease_id, spans)
+    if unsent.is_unseen:
+        yield Report(lease_id, is_unseen=True)
+
+
+def _report_of_endings(lease_id: bytes, spans: list[_Span]) -> Report:
+    endings, texts = [], set()
+    for first, last, outcome in spans:
         detail = None
         if outcome.attempts:
             detail, text = tracebacks.pack(outcome.attempts, outcome.error)
             texts.add(text)
         ending = Ending(first, last, outcome.kind, outcome.at, detail, outcome.data, outcome.hold)
         endings.append(ending)
-        size += len(outcome.data or b"")
-        if len(endings) == _MOST_ENDINGS or size >= PAGE_BYTES:
-            yield _report_of_endings(lease_id, endings, texts)
-            endings, texts, size = [], set(), 0
-    if endings:
-        yield _report_of_endings(lease_id, endings, texts)
-    if unsent.is_unseen:
-        yield Report(lease_id, is_unseen=True)
-
-
-def _report_of_endings(lease_id: bytes, endings: list[Ending], texts: set[bytes]) -> Report:
     return Report(lease_id, endings, [Traceback(wire.digest(text), text) for text in texts])
 
 

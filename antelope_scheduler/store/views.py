@@ -14,11 +14,9 @@ from redis import ResponseError
 from ..model import wire
 from ..model.clock import LEAST_DATE_MS, monotonic
 from ..model.wire import DEFAULT_KEY, PARKING
-from .connection.link import Link
-from .keys import Keys
 from .lanes import VALUE_MARK
 from .paging import PAGE_BYTES, entries, scan_hash
-from .queue import Queue, member_of
+from .queue import OnQueue, member_of
 from .scripts import Command
 from .signatures import ReadLease
 
@@ -73,12 +71,7 @@ class _Claim(NamedTuple):
         return cls(worker.decode(), int(at), int(left))
 
 
-class Views:
-    def __init__(self, link: Link, keys: Keys, queue: Queue) -> None:
-        self._link = link
-        self._keys = keys
-        self._queue = queue
-
+class Views(OnQueue):
     def counts(self, now: float) -> Counts:
         keys = self._keys
         waiting, due, parking, headers, *rest = self._link.pipeline(

@@ -39,5 +39,5 @@ end
 local claimed = is_simple and {} or require('adding').follow_up(next_runs, results)
 
 -- An ACL may refuse the channel. Workers also poll, so that is no reason to fail.
-local woken = #words > 0 and redis.pcall('PUBLISH', args.channel, 'update')
+local woken = #words > 0 and redis.pcall('PUBLISH', channel, 'update')
 return {results = results, claimed = claimed, refused_wake_up = type(woken) == 'table' and woken.err}

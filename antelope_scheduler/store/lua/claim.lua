@@ -10,14 +10,14 @@ local function feeds_lanes(reason)
   return name and reasons.by(call('HGET', args.handlers_key, 'handler:' .. name))
 end
 
-local may_visit = #args.visits > 0
+local may_visit = #args.plan.visits > 0
 
 -- The worker sends stretches of the queue, each with the reason that held its tasks back, and the
 -- main stretch, which nothing holds back. The first that is free is scanned. Returns its ranks, and
 -- the reasons that still hold. `reasons.earlier` keeps the scan from overtaking the other stretches.
 local function choose_range()
   local chosen, holding = nil, {}
-  for _, stretch in ipairs(args.stretches) do
+  for _, stretch in ipairs(args.plan.stretches) do
     local reason = stretch.reason
     reasons.listed[reason] = true
     local holds = reasons.holds(reason)
@@ -90,7 +90,7 @@ end
 -- The one place that decides a lease's kind. A bulk lease is tried first, if enough tasks are due.
 -- Returns what the scan found, and for a bulk lease its `set`, `crashes` and `permit`.
 local function choose_tasks(range)
-  local most = may_visit and args.is_lanes_turn and 0 or math.min(args.most, leases.MOST_TASKS)
+  local most = may_visit and args.plan.is_lanes_turn and 0 or math.min(args.most, leases.MOST_TASKS)
   local most_small = math.min(most, MOST_SMALL)
   local bulk = math.min(most, range.stop - range.start) >= LEAST_BULK and require('bulk')
   local set = bulk and bulk.free_set()

@@ -1,7 +1,7 @@
 -- Say where tasks are, at one instant. With their data, the reply may end early to stay small.
 local whereabouts = require('whereabouts')
 
-local states, room = {}, args.most_bytes
+local states, room = {}, PAGE_BYTES
 for at, place in ipairs(whereabouts.of(args.tasks)) do
   local state = {members = place.members, failed_at = place.failed_at}
   local lease = place.record and require('leases').of_ticket(place.record.ticket)

@@ -4,7 +4,7 @@ local STRIDE = 61
 
 local rank = call('ZRANK', args.key, args.member)
 if not rank then return {rank = 0, size = 0} end
-local size, room = 0, args.most_bytes
+local size, room = 0, PAGE_BYTES
 while size + STRIDE <= args.most do
   local sampled = call('ZRANGE', args.key, rank + size + STRIDE - 1, rank + size + STRIDE - 1)[1]
   if not sampled then break end

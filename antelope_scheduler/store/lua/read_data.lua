@@ -1,5 +1,5 @@
 -- Read the data of tasks. Sizes are known only once read, so the reply ends at the byte limit.
-local texts, room = {}, args.most_bytes
+local texts, room = {}, PAGE_BYTES
 for at, task in ipairs(args.tasks) do
   texts[at] = call('HGET', keys.data, task)
   room = room - #(texts[at] or '')

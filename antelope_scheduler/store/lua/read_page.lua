@@ -1,5 +1,5 @@
 -- Read a sorted set by rank. Sizes are known only once read, so the reply ends at the byte limit.
-local words, count, room, step = {}, 0, args.most_bytes, 2
+local words, count, room, step = {}, 0, PAGE_BYTES, 2
 while count < args.most do
   local rank = args.rank + count
   local page = call('ZRANGE', args.key, rank, rank + math.min(step, args.most - count) - 1, 'WITHSCORES')

@@ -1,6 +1,6 @@
 -- Take several steps in order. It stops at one that the caller must take alone, and only an error of
 -- the first is raised. A step with a token is taken once, however often it is sent.
-local steps, room, replies = args.steps, args.most_bytes, {}
+local steps, room, replies = args.steps, PAGE_BYTES, {}
 
 -- This writes nothing, but fails on a full Redis. There, a removal would let the adds behind it in.
 if #steps > 1 then call('SET', keys.clock, 1, 'XX') end

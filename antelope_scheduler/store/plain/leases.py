@@ -3,7 +3,6 @@
 import math
 from collections import deque
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 from redis.exceptions import OutOfMemoryError
@@ -28,6 +27,7 @@ from .queue import PlainQueue
 
 class PlainLeases(Leases):
     claims_ahead = False
+    _queue: PlainQueue
 
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
@@ -38,10 +38,6 @@ class PlainLeases(Leases):
         self._history: list[HistoryEntry] = []
         self._with_failure: set[bytes] = set()  # running members whose task has a failed record
         self._data: dict[bytes, bytes] = {}  # of the running members that have any
-
-    @cached_property
-    def _queue(self) -> PlainQueue:
-        return PlainQueue(self._link, self._keys)
 
     @property
     def unsent(self) -> bool:

@@ -43,7 +43,7 @@ local function take_from(members, limit, found, admit)
     local kind = kind_in_lane(member, limit.reason)
     cost = cost + #member
     if kind then
-      local is_full = found.is_full or (found.taken[limit] or 0) >= math.min(limit.room, args.lane_share)
+      local is_full = found.is_full or (found.taken[limit] or 0) >= math.min(limit.room, args.plan.lane_share)
       kind = reasons.under(kind, limit)
       local reason = is_full and scan.STOP or kind.reason or admit(found, member, kind)
       if reason == scan.STOP then return at end
@@ -77,7 +77,7 @@ end
 -- `Visit`s of lanes.py, and the reasons that hold.
 function lanes.serve(scanned, most, admit)
   local found, visits, holding, last = scan.new_result({start = 0, reason = ''}, most), {}, {}, {}
-  for _, planned in ipairs(args.visits) do
+  for _, planned in ipairs(args.plan.visits) do
     if found.is_full or read >= MOST_READ or cost >= MOST_COST then break end
     local reason, rest = planned.reason, planned.block
     if reason ~= last.reason or not last.block then -- A lane's blocks are finished in their order.

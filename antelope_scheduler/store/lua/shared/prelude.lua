@@ -2,12 +2,16 @@
 local call, concat = redis.call, table.concat
 local find, format, match, sub = string.find, string.format, string.match, string.sub
 
+-- A reply ends once it has so many bytes, as in paging.py.
+local PAGE_BYTES = 2 ^ 20
+
 local function exists(key)
   return call('EXISTS', key) == 1
 end
 
 -- script_types.py writes calls of these functions, to read the arguments and to write the reply.
-local words_read = 0
+-- Before them comes the queue's channel, on which workers are woken.
+local channel, words_read = ARGV[1], 1
 
 local function read_word()
   words_read = words_read + 1

@@ -53,7 +53,7 @@ local function reason_or_limit(name)
   if reasons.earlier[pause] or reasons.holds(pause) then return pause, nil, by end
   if limit_reason == '' or by then return nil, nil, by end
   -- A limit whose bookmark did not come along may have earlier tasks waiting too.
-  local is_unknown = args.omits_limits and not reasons.listed[limit_reason]
+  local is_unknown = args.plan.omits_limits and not reasons.listed[limit_reason]
   if reasons.earlier[limit_reason] or is_unknown then return limit_reason end
   return nil, room.limit(limit_reason)
 end

@@ -4,7 +4,7 @@ local leases, reasons = require('leases'), require('reasons')
 local scan = {}
 
 -- These bound the time for which one scan keeps Redis busy.
-local MOST_BYTES, MOST_PASSED, MOST_PASSED_BYTES, MOST_REASONS = 2 ^ 20, 2500, 2 ^ 22, 500
+local MOST_PASSED, MOST_PASSED_BYTES, MOST_REASONS = 2500, 2 ^ 22, 500
 
 -- What `admit` returns to end the scan before a member.
 scan.STOP = {}
@@ -24,7 +24,7 @@ function scan.take(found, member, kind)
     found.data[count], found.bytes = data, found.bytes + #(data or '')
   end
   if kind.limit then found.taken[kind.limit] = (found.taken[kind.limit] or 0) + 1 end
-  return count >= found.most or found.bytes >= MOST_BYTES
+  return count >= found.most or found.bytes >= PAGE_BYTES
 end
 
 -- The tasks of other limits in a limit's stretch were bookmarked when they were first passed.
@@ -122,7 +122,7 @@ local function take_whole(found, page)
     if sub(member, 1, length) ~= prefix then return false end
     bytes = bytes + #member
   end
-  if bytes >= MOST_BYTES then return false end
+  if bytes >= PAGE_BYTES then return false end
   for at = 1, #page do
     members[count + at] = page[at]
   end
@@ -158,7 +158,7 @@ function scan.run(range, most, admit, is_by_kind)
     if (is_taken and found.count == most) or (not is_taken and scan_page(found, page, admit)) then break end
     rank = rank + #page
     -- Sizes are known only once read, so a page grows only as far as the last suggests is safe.
-    local fitting = math.ceil(MOST_BYTES * #page / (found.bytes + found.passed_bytes - bytes_before + 1))
+    local fitting = math.ceil(PAGE_BYTES * #page / (found.bytes + found.passed_bytes - bytes_before + 1))
     step = math.min(8 * step, 48, fitting, most - found.count + found.passed)
   end
   return found

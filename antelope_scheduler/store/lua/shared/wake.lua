@@ -16,9 +16,9 @@ end
 -- An ACL may refuse the channels. Workers also poll, so that is no reason to fail.
 function wake.send()
   if wake.reopened[1] then
-    redis.pcall('PUBLISH', args.channel .. '.Python', concat(wake.reopened, '\255'))
+    redis.pcall('PUBLISH', channel .. '.Python', concat(wake.reopened, '\255'))
   end
-  if is_wanted then redis.pcall('PUBLISH', args.channel, 'update') end
+  if is_wanted then redis.pcall('PUBLISH', channel, 'update') end
 end
 
 return wake
