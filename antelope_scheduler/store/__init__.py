@@ -50,7 +50,7 @@ class Store:
         self.views = Views(queue)
         self.reader = queue.reader
         self.actions = Actions(link, keys, self.reader, settings.history)
-        self.schedules = Schedules(link, keys, queue)
+        self.schedules = Schedules(queue)
         self.steps = Steps(queue)
         self.roster = Roster(queue)
         self.clock = WorkerClock(queue.server_ms)

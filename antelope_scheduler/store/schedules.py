@@ -18,10 +18,8 @@ from typing import NamedTuple
 import redis
 
 from ..model.wire import UPDATE, Entry
-from .connection.link import Link
-from .keys import Keys
 from .paging import scan_hash
-from .queue import Queue
+from .queue import OnQueue
 from .scripts import Command
 from .steps import record_token
 
@@ -59,12 +57,7 @@ class _Contended(Exception):
     pass
 
 
-class Schedules:
-    def __init__(self, link: Link, keys: Keys, queue: Queue) -> None:
-        self._link = link
-        self._keys = keys
-        self._queue = queue
-
+class Schedules(OnQueue):
     def read(self, names: Sequence[bytes]) -> list[Stored]:
         """For up to 1,000 names."""
         places = [*dict.fromkeys([*names, *map(_alias_of, names)])]
