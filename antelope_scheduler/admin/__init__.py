@@ -4,8 +4,9 @@
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from io import BufferedRandom
 
 from ..model.clock import now_ms, to_datetime
 from ..model.outbox import Backlog
@@ -50,10 +51,6 @@ class Admin(Changes):
 
     def action(self, action_id: str) -> audit.ActionRecord | None:
         return audit.action(self._store, action_id)
-
-    def changed(self, action_id: str) -> Iterator[audit.ChangedTask]:
-        """The tasks that an action changed. There are none if its list is gone, or was too long."""
-        return audit.changed(self._store, action_id)
 
     def reach(self) -> audit.Reach:
         return audit.reach(self._store)
@@ -101,8 +98,8 @@ class Admin(Changes):
         yield from backup.every_task(self._store, on_read_only)
         yield from map(of_schedule, export_schedules(self._store, on_damaged))
 
-    def restoration(self) -> backup.Restoration:
-        return backup.Restoration(self._store)
+    def restoration(self, lines: Iterable[Found], spool: BufferedRandom) -> backup.Restoration:
+        return backup.Restoration(self._store, lines, spool)
 
     # Taking a queue over from Node, and giving it back.
 

@@ -21,7 +21,6 @@ from .places import Count
 
 _KEPT = 1000  # characters of a filter or a name
 _ACTOR: ContextVar[str] = ContextVar("actor")
-_RECORDED: ContextVar[list[str] | None] = ContextVar("recorded", default=None)
 
 
 def acting_as(name: str) -> AbstractContextManager[None]:
@@ -38,16 +37,6 @@ def acting_for(by: str | None) -> Iterator[None]:
         yield
     finally:
         _ACTOR.reset(token)
-
-
-@contextmanager
-def recording() -> Iterator[list[str]]:
-    """Gives a list that gathers the ids of the actions within."""
-    token = _RECORDED.set(ids := list[str]())
-    try:
-        yield ids
-    finally:
-        _RECORDED.reset(token)
 
 
 def this_process() -> str:
@@ -160,6 +149,4 @@ def _record(store: Store, entries: list[Action], listed: Sequence[bytes] = ()) -
         # The change itself has been made, and its caller must not think otherwise.
         store.queue.notices.warn("actions", "An action is missing from the history: %s", error)
         return False
-    if (ids := _RECORDED.get()) is not None:
-        ids += (entry.id for entry in entries)
     return True

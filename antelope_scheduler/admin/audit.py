@@ -6,8 +6,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 
-from ..model import error_text, wire
+from ..model import wire
 from ..model.clock import score_datetime, to_datetime
+from ..model.error_text import ErrorText
 from ..model.records import TaskRecord
 from ..model.wire import Entry
 from ..store import Store, history
@@ -86,7 +87,7 @@ class _History(Place):
         """A task that was cut is known by its digest, or else by what is left of it."""
         found = Found(self.name, 0, each.task)
         if isinstance(each, Attempt):
-            found.state, found.error = each.outcome, error_text.parse(each.error)
+            found.state, found.error = each.outcome, ErrorText(each.error)
         if each.digest:
             found.member = each.task.partition(b":")[0] + b":" + (self.wanted.info or b"")
             if wire.digest(found.member).decode() != each.digest:

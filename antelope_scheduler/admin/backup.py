@@ -2,12 +2,12 @@
 
 import json
 import pickle
-import tempfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
+from io import BufferedRandom
 from itertools import chain, starmap
 from operator import attrgetter
+from tempfile import TemporaryFile
 
 from redis import ResponseError
 
@@ -20,34 +20,21 @@ from ..store.connection.refusals import refuses_writes
 from ..store.paging import chunked
 from ..store.plain.queue import needs_lua
 from ..store.queue import RESTORE_CHUNK, Failure, Saved, member_of, retry_word
-from .found import Found, with_data, with_errors
+from .found import Found, tasks_of, with_data, with_errors
 
 _fields_of = attrgetter(*Found.__match_args__)  # A tuple is much quicker to pickle.
 
 
-class _Spool:
-    """Lines of a backup in a temporary file, as a whole queue may not fit in memory."""
+def _spool(lines: Iterable[Found], file: BufferedRandom) -> None:
+    """Lines wait in a temporary file, as a whole queue may not fit in memory."""
+    for chunk in chunked(lines, bytes_of=lambda line: len(line.member) + len(line.data or b"")):
+        pickle.dump([*map(_fields_of, chunk)], file)
 
-    def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
-        self._chunks = 0
 
-    def close(self) -> None:
-        self._file.close()
-
-    def add(self, lines: Iterable[Found]) -> None:
-        for chunk in chunked(lines, bytes_of=lambda line: len(line.member) + len(line.data or b"")):
-            pickle.dump([*map(_fields_of, chunk)], self._file)
-            self._chunks += 1
-
-    def clear(self) -> None:
-        self._file.seek(0)
-        self._chunks = 0
-
-    def __iter__(self) -> Iterator[Found]:
-        self._file.seek(0)
-        for _ in range(self._chunks):
-            yield from starmap(Found, pickle.load(self._file))
+def _spooled(file: BufferedRandom) -> Iterator[Found]:
+    file.seek(0)
+    while file.peek():
+        yield from starmap(Found, pickle.load(file))
 
 
 def every_task(store: Store, on_read_only: Callable[[], None]) -> Iterator[Found]:
@@ -59,24 +46,23 @@ def every_task(store: Store, on_read_only: Callable[[], None]) -> Iterator[Found
     A server that cannot write needs a backup most. So it is read without its list of the tasks that
     move, and `on_read_only` is called.
     """
-    with closing(_Spool()) as in_place, closing(_Spool()) as read_again:
+    with TemporaryFile() as in_place, TemporaryFile() as read_again:
 
         def read(walk: Walk) -> set[bytes]:
-            in_place.clear()
-            read_again.clear()
+            for file in (in_place, read_again):  # An earlier walk may have broken.
+                file.truncate(file.seek(0))
             digests: set[bytes] = set()
             # These are the likeliest to move, and not every move is noted.
             claimed_at_first = list(walk.claimed())
             for page in walk.waiting():
-                in_place.add(with_data(store, [Found("waiting", *entry) for entry in page]))
+                _spool(with_data(store, [Found("waiting", *entry) for entry in page]), in_place)
             for page in chain(claimed_at_first, walk.claimed()):
-                tasks = [wire.first_attempt(member) for _, member in page]
-                read_again.add(_whole(store, tasks, digests))
+                _spool(_whole(store, tasks_of([member for _, member in page]), digests), read_again)
             for page in walk.failed():
                 failures = with_errors(store, [Found("failed", *entry) for entry in page])
-                in_place.add(with_data(store, failures))
+                _spool(with_data(store, failures), in_place)
             for tasks in walk.moved():
-                read_again.add(_whole(store, tasks, digests))
+                _spool(_whole(store, tasks, digests), read_again)
             return digests
 
         try:
@@ -86,10 +72,10 @@ def every_task(store: Store, on_read_only: Callable[[], None]) -> Iterator[Found
                 raise
             outdated = read(Walk(store.link, store.keys, store.queue, is_watched=False))
             on_read_only()
-        for run in in_place:
+        for run in _spooled(in_place):
             if not (outdated and wire.digest(wire.first_attempt(run.member)) in outdated):
                 yield run
-        yield from read_again
+        yield from _spooled(read_again)
 
 
 def _whole(store: Store, tasks: list[bytes], digests: set[bytes]) -> Iterator[Found]:
@@ -110,21 +96,19 @@ def _whole(store: Store, tasks: list[bytes], digests: set[bytes]) -> Iterator[Fo
             yield from with_errors(store, [Found("failed", state.failed_at, task, state.data)])
 
 
-class Restoration(_Spool):
-    """Give it all the lines of a backup with `add`, and then `run` it.
+class Restoration:
+    """Making one reads all the lines of a backup into `spool`. Only `run` changes the queue.
 
     A task's next run and its retries may be on lines far apart, but must be stored together, as
     they replace whatever the task has waiting.
     """
 
-    def __init__(self, store: Store) -> None:
-        super().__init__()
+    def __init__(self, store: Store, lines: Iterable[Found], spool: BufferedRandom) -> None:
         self._store = store
+        self._spool = spool
         self._scores: dict[bytes, dict[bytes, float]] = {}  # of each task that has a retry
         self.counts: Counter[str] = Counter()  # of the lines, by their state
-
-    def add(self, lines: Iterable[Found]) -> None:
-        super().add(map(self._take_note, lines))
+        _spool(map(self._take_note, lines), spool)
 
     def _take_note(self, line: Found) -> Found:
         self.counts[line.state] += 1
@@ -144,7 +128,8 @@ class Restoration(_Spool):
         return new
 
     def _lines(self, state: str) -> Iterable[Found]:
-        return (line for line in self if line.state == state) if self.counts[state] else ()
+        lines = _spooled(self._spool) if self.counts[state] else ()
+        return (line for line in lines if line.state == state)
 
     def _waiting(self) -> Iterator[Saved]:
         """First the tasks that have no retry, and then the others, each with all of its runs."""

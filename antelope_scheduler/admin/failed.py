@@ -1,6 +1,7 @@
 """Retrying and purging the tasks that failed for good."""
 
 from collections.abc import Iterator
+from itertools import takewhile
 
 from ..model.clock import LAST_MS, now_ms, to_datetime
 from ..model.wire import Entry
@@ -63,7 +64,5 @@ def purge(store: Store, wanted: Filter) -> Count:
 def _chunks(store: Store, wanted: Filter) -> Iterator[list[Entry]]:
     """What fails from now on is left out, or a retry of tasks that fail at once might never end."""
     newest = store.failures.newest()
-    for page in Failed(store, wanted).scan():
-        yield from chunked((entry for entry in page.entries if entry[0] <= newest), _CHUNK)
-        if page.last[0] > newest:
-            return
+    failures = (entry for page in Failed(store, wanted).scan() for entry in page.entries)
+    return chunked(takewhile(lambda entry: entry[0] <= newest, failures), _CHUNK)

@@ -66,15 +66,16 @@ class Tasks(Place):
     """A place whose entries are members, as the queue has them. Its name is their state."""
 
     def runs(self, entries: list[Entry]) -> list[Found]:
-        return [Found(self.name, score, member) for score, member in entries if member != PARKING]
+        return [Found(self.name, score, member) for score, member in entries]
 
     def choose(self, entries: list[Entry]) -> list[Entry]:
         wanted, store = self.wanted, self.store
+        entries = [entry for entry in entries if entry[1] != PARKING]
         if sieve := self.sieve:
             likely = set(sieve([member for _, member in entries]))
             entries = [entry for entry in entries if entry[1] in likely]
         if wanted.given.keys() <= {"handler_name", "state"}:  # Then the sieve was exact.
-            return [entry for entry in entries if entry[1] != PARKING]
+            return entries
         runs = with_errors(store, self.runs(entries)) if wanted.reads_error else self.runs(entries)
         judged = with_data(store, runs) if wanted.reads_data else runs
         return [(run.score, run.member) for run in judged if wanted.selects(run)]

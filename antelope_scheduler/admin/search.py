@@ -4,6 +4,7 @@ import math
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import TYPE_CHECKING, Any, Literal
 from zlib import crc32
 
@@ -66,7 +67,7 @@ class Searches:
         """Stream the records that the filter selects."""
         places = self._places(wanted, among)
         pages = (place.describe(page.entries) for place in places for page in place.scan())
-        return (record for page in pages for record in page)
+        return chain.from_iterable(pages)
 
     def count(self, wanted: Filter) -> Count:
         counts, fingerprint = [0, 0, 0], 0

@@ -5,8 +5,9 @@ import shutil
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import TextIO, TypeVar
 
 import click
@@ -121,8 +122,8 @@ def _checked_lines(file: TextIO) -> Iterator[Found]:
 @dry_run_option
 def import_(file: TextIO, keep_existing: bool, dry_run: bool) -> None:
     """Restore a backup from FILE, or from standard input. All of it is checked first."""
-    with closing(Admin(connect()).restoration()) as backup:
-        backup.add(_progress("Checking", _checked_lines(file)))
+    with TemporaryFile() as spool:
+        backup = Admin(connect()).restoration(_progress("Checking", _checked_lines(file)), spool)
         if dry_run:
             click.echo(f"Would import {_in_words(backup.counts)}.")
             return

@@ -175,11 +175,10 @@ def print_records(
     """With `whole` it prints tracebacks and data, and cuts nothing."""
     if as_json:
         for each in records:
-            if isinstance(each, Progress):
-                tally = {**each.counts, "last_due_at": each.last_due_at} if each.tasks else None
-                text.print_json(text.fields_of(each.action) | {"progress": tally})
+            if isinstance(each, TaskRecord):
+                sys.stdout.write(text.task_line(each))
             else:
-                sys.stdout.write(text.record_line(each))
+                text.print_json(_with_progress(each) if isinstance(each, Progress) else each)
         return
     heading, widest = _HEADING, _WIDEST if sys.stdout.isatty() and not whole else sys.maxsize
     for each in records:
@@ -193,6 +192,11 @@ def print_records(
         heading = ""
     if heading:
         click.echo("No tasks.", err=True)
+
+
+def _with_progress(progress: Progress) -> dict[str, object]:
+    tally = {**progress.counts, "last_due_at": progress.last_due_at} if progress.tasks else None
+    return text.fields_of(progress.action) | {"progress": tally}
 
 
 def _fates(progress: Progress) -> str:

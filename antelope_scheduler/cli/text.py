@@ -6,14 +6,14 @@ import sys
 from collections.abc import Callable, Iterable
 from dataclasses import fields
 from datetime import datetime, timedelta
-from functools import cache, partial
-from operator import attrgetter
+from functools import partial
 from typing import Any, TypeVar
 
 import click
 
 from ..model.clock import EPOCH, iso, parse_duration
 from ..model.errors import InvalidValue
+from ..model.records import TaskRecord
 
 Value = TypeVar("Value")
 
@@ -104,11 +104,6 @@ def _as_json(value: Any) -> object:
 
 
 _encode = json.JSONEncoder(default=_as_json).encode
-_WRITERS: dict[type, Callable[[Any], str]] = {
-    int: str,
-    str: json.encoder.encode_basestring_ascii,
-    datetime: lambda at: f'"{iso(at)}"',
-}
 
 
 def fields_of(record: Any) -> dict[str, object]:
@@ -120,15 +115,21 @@ def print_json(value: object) -> None:
     sys.stdout.write(_encode(value) + "\n")
 
 
-def record_line(record: Any) -> str:
-    """Of a dataclass with slots. Setting the encoder up for each would take twice as long."""
-    template, values_of = _layout(record.__slots__)
-    values = values_of(record)
-    return template % (
-        *["null" if v is None else _WRITERS.get(type(v), _encode)(v) for v in values],
+def task_line(task: TaskRecord) -> str:
+    """As JSON. Setting the encoder up for each task would make a listing twice as slow."""
+    return (
+        f'{{"handler_name": {_json(task.handler_name)}, "task_info": {_json(task.task_info)}, '
+        f'"state": "{task.state}", "attempt": {task.attempt or "null"}, '
+        f'"due_at": {_json_time(task.due_at)}, "error": {_json(task.error)}, '
+        f'"failed_at": {_json_time(task.failed_at)}, "worker": {_json(task.worker)}, '
+        f'"started_at": {_json_time(task.started_at)}, "duration": {_json(task.duration)}, '
+        f'"lateness": {_json(task.lateness)}, "data": {_json(task.data)}}}\n'
     )
 
 
-@cache
-def _layout(names: tuple[str, ...]) -> tuple[str, Callable[[Any], tuple[Any, ...]]]:
-    return "{" + ", ".join(f'"{name}": %s' for name in names) + "}\n", attrgetter(*names)
+def _json(value: object) -> str:
+    return "null" if value is None else _encode(value)
+
+
+def _json_time(at: datetime | None) -> str:
+    return f'"{iso(at)}"' if at else "null"

@@ -8,8 +8,8 @@ import pytest
 from freezegun import freeze_time
 
 from antelope_scheduler import Schedule, Skip, acting_as
-from antelope_scheduler.admin import Admin
-from antelope_scheduler.admin.actions import recording
+from antelope_scheduler.admin import Admin, audit
+from antelope_scheduler.admin.filter import Filter
 from antelope_scheduler.admin.where import parse_where
 from antelope_scheduler.model.clock import to_datetime
 
@@ -77,11 +77,12 @@ def test_a_removal_by_data_is_found_by_that_condition(make):
 def test_the_oldest_lists_go_whole_and_their_actions_are_found_only_by_their_filters(make, db):
     keeping, admin = make(history=5), Admin(make())
     keeping.declare_handler("mail")
-    with recording() as ids, freeze_time():  # Their order must not rest on the clock.
+    ids = []
+    with freeze_time():  # Their order must not rest on the clock.
         for batch, size in (("a", 3), ("b", 2), ("c", 2), ("d", 6)):
             keeping.add_tasks(("mail", LATER, f"{batch}-{n}") for n in range(size))
-            keeping.remove_tasks("mail", match=f"{batch}-")
-    assert [len([*admin.changed(each)]) for each in ids] == [0, 2, 2, 0]
+            ids.append(Admin(keeping).apply("remove", Filter("mail", match=f"{batch}-")).action_id)
+    assert [len([*audit.changed(admin._store, each)]) for each in ids] == [0, 2, 2, 0]
     assert db.zcard(keeping._store.keys.changed) == 4
     assert [len(done(keeping, "mail", info=f"{batch}-1")) for batch in "abcd"] == [0, 1, 1, 0]
     assert [each.count for each in keeping.list_actions("mail", match="d-")] == [6]
@@ -104,14 +105,14 @@ def test_a_paced_retry_keeps_the_due_time_that_it_gave_each_task(keeping):
     keeping.add_tasks(("mail", n, str(n)) for n in range(3))
     keeping.run_tasks()
     keeping.add_task("mail", LATER, "1")
-    with recording() as ids:
-        keeping.retry_failed(over=timedelta(hours=1))
-    tasks = [*Admin(keeping).changed(*ids)]
+    keeping.retry_failed(over=timedelta(hours=1))
+    [action] = keeping.list_actions()
+    tasks = [*audit.changed(keeping._store, action.id)]
     assert [each.task_info for each in tasks] == ["0", "2"]
     for each in tasks:
         due = keeping.get_task("mail", each.task_info).due_at
         assert abs(each.due_at - due) < timedelta(milliseconds=1)
-        assert Admin(keeping).action(*ids).at <= due
+        assert Admin(keeping).action(action.id).at <= due
 
 
 def test_what_a_removal_did_before_an_error_is_recorded(keeping, monkeypatch):

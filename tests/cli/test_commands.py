@@ -10,8 +10,9 @@ import pytest
 from click.testing import CliRunner
 from freezegun import freeze_time
 
-from antelope_scheduler import Schedule, Skip, __version__
+from antelope_scheduler import Schedule, Skip, TaskRecord, __version__
 from antelope_scheduler.cli import main
+from antelope_scheduler.cli.text import print_json, task_line
 
 from ..support import KEY, PATIENCE, fail, now_ms, until
 from ..support.servers import Server
@@ -238,3 +239,12 @@ def test_purge_deletes_no_more_than_was_agreed_to(cli, leased, monkeypatch):
     monkeypatch.setattr("click.confirm", fail_one)
     cli("failed", "purge")
     assert [task.task_info for task in leased.list_tasks()] == ["1"]
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+def test_a_tasks_json_line_has_every_field_of_its_record(capsys, is_full):
+    times = [datetime(2030, 1, day, tzinfo=UTC) for day in (1, 2, 3)]
+    full = 2, times[0], "é\n", times[1], "w", times[2], 0.0, 1.5, {"a": ['"', None]}
+    record = TaskRecord('m"', "\udcff", "failed", *(full if is_full else (None, None)))
+    print_json(record)
+    assert task_line(record) == capsys.readouterr().out

@@ -167,6 +167,7 @@ JOBS = PRELUDE + "s.set_handler('job', note)\n"
         ("jobs.py", "from . import near", ["."]),
     ],
 )
+@pytest.mark.slow
 def test_a_module_is_found_by_its_path(processes, db, target, source, packages):
     here = processes.folder / "here"
     here.mkdir()

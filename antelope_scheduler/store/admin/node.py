@@ -15,11 +15,10 @@ import time
 
 from ...model import wire
 from ...model.clock import monotonic
-from ...model.wire import Entry
+from ...model.wire import PARKING, Entry
 from ..connection.link import Link
 from ..keys import Keys
 
-_PARKING = b""
 _DECOY = b"antelope-scheduler takeover"
 _STEP = 0.05  # seconds between looks
 # A task can fall due between an `update` and the listener's read, so one is not enough.
@@ -33,7 +32,7 @@ class NodeListeners:
 
     def parked(self) -> bool:
         score, member = self._first()
-        return member == _PARKING and score < 0
+        return member == PARKING and score < 0
 
     def draw_timers(self, lead: float) -> bool:
         """Have the listeners set their timers at most `lead` seconds ahead. This unparks them.
@@ -42,7 +41,7 @@ class NodeListeners:
         """
         self._link.pipeline(
             ("ZADD", self._keys.queue, self._now() + round(lead * 1000), _DECOY),
-            ("ZREM", self._keys.queue, _PARKING),
+            ("ZREM", self._keys.queue, PARKING),
         )
         deadline, clear, previous, nudged = monotonic() + lead * 0.75, 0, None, None
         while clear < _CLEAR_UPDATES and monotonic() < deadline:
@@ -65,11 +64,11 @@ class NodeListeners:
         """
         # Node takes only scores from 0 up, and the empty member sorts first among equals.
         score = min(-1, self._first()[0])
-        added: int = self._link.call("ZADD", self._keys.queue, score, _PARKING, 0, _DECOY)
+        added: int = self._link.call("ZADD", self._keys.queue, score, PARKING, 0, _DECOY)
         return added == 1
 
     def wake(self) -> None:
-        self._link.call("ZREM", self._keys.queue, _PARKING)
+        self._link.call("ZREM", self._keys.queue, PARKING)
         self._publish()
 
     def offer_decoy(self) -> None:
@@ -92,7 +91,7 @@ class NodeListeners:
 
     def _first(self) -> Entry:
         reply = self._link.call("ZRANGE", self._keys.queue, 0, 0, "WITHSCORES")
-        return (float(reply[1]), reply[0]) if reply else (math.inf, _PARKING)
+        return (float(reply[1]), reply[0]) if reply else (math.inf, PARKING)
 
     def _now(self) -> int:
         """By the server's clock, which is likelier to agree with Node's than an operator's is."""
