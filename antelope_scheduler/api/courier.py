@@ -99,9 +99,11 @@ class Courier:
         _COURIERS.add(self)
 
     def after_fork(self) -> None:
-        self._calls: SimpleQueue[Call | None] = SimpleQueue()  # None: end once nothing is waiting
-        self._lock = threading.Lock()  # guards the two below, and the order of `_calls`
+        self._calls: deque[Call] = deque()  # Only the thread takes from it, at the front.
+        self._bell: SimpleQueue[None] = SimpleQueue()  # It wakes the thread.
+        self._lock = threading.Lock()  # guards the three below, and the order of `_calls`
         self._thread: threading.Thread | None = None
+        self._should_end = False  # The thread is to end once no call is waiting.
         # Each long change, with who made it. That is None once the later calls wait for it.
         self._long_changes: dict[Call, object] = {}
         self._readers: WeakSet[Call] = WeakSet()  # Only the thread uses this.
@@ -152,7 +154,8 @@ class Courier:
             return  # This is a signal handler that has interrupted `_queue`, so it cannot wait.
         try:
             if thread := self._thread:
-                self._calls.put(None)
+                self._should_end = True
+                self._bell.put(None)
             changes = [*self._long_changes]
         finally:
             self._lock.release()
@@ -168,13 +171,14 @@ class Courier:
                 thread.start()
                 self._thread = thread
             if forks.is_uwsgi_master():  # There, the thread must not stay to wait for more calls.
-                call.thread = self._thread
-                self._calls.put(None)
+                call.thread, self._should_end = self._thread, True
             if self._long_changes:
                 self._wait_for_changes_of(_caller())
             if is_long_change:
                 self._long_changes[call] = _caller()
-            self._calls.put(call)
+            self._calls.append(call)
+            if self._bell.empty():
+                self._bell.put(None)
         return call
 
     def _wait_for_changes_of(self, caller: object) -> None:
@@ -184,38 +188,13 @@ class Courier:
                 del self._long_changes[change]
             elif made_by is caller:
                 self._long_changes[change] = None
-                self._calls.put(Call(change.hold_up))
+                self._calls.append(Call(change.hold_up))
 
     def _run(self) -> None:
-        while True:
-            calls, should_end = self._take_all()
-            self._work_through(calls)
-            if should_end and self._try_to_end():
-                return
-
-    def _take_all(self) -> tuple[deque[Call], bool]:
-        """Wait for calls. Also tells whether the thread is idle, or has been asked to end."""
-        try:
-            taken = [self._calls.get(timeout=_IDLE)]
-        except Empty:
-            return deque(), True
-        while not self._calls.empty():
-            taken.append(self._calls.get())
-        return deque(filter(None, taken)), None in taken
-
-    def _try_to_end(self) -> bool:
-        with self._lock:
-            if self._calls.empty():
-                self._thread = None
-                return True
-            self._calls.put(None)  # More calls have come, so try again after those.
-            return False
-
-    def _work_through(self, calls: deque[Call]) -> None:
-        while calls:
+        calls = self._calls
+        while self._wait_for_calls():
             work = calls[0].work
-            is_alone = callable(work) or len(calls) == 1
-            begun = [calls.popleft()] if is_alone else [*_leading_changes(calls)]
+            begun = [calls.popleft()] if callable(work) else [*_leading_changes(calls)]
             try:
                 if callable(work):
                     work(begun[0])
@@ -224,21 +203,28 @@ class Courier:
             except BaseException as error:
                 # This comes before a caller hears of the error, or it could fail their next try.
                 if isinstance(error, _OUTAGES):
-                    self._fail_waiting(calls, error)
+                    self._fail_waiting(error)
                 for call in begun:
                     call.end(None, error)
 
-    def _fail_waiting(self, calls: deque[Call], outage: Exception) -> None:
+    def _wait_for_calls(self) -> bool:
+        """Returns False if the thread is to end, as it is idle or has been asked to."""
+        while not self._calls:
+            try:
+                self._bell.get(block=not self._should_end, timeout=_IDLE)
+            except Empty:
+                with self._lock:
+                    if not self._calls:
+                        self._thread, self._should_end = None, False
+                        return False
+        return True
+
+    def _fail_waiting(self, outage: Exception) -> None:
         """Otherwise each would wait out a timeout of its own, and might be sent long after."""
-        waiting: list[Call | None] = [*calls]
-        while not self._calls.empty():
-            waiting.append(self._calls.get())
-        if None in waiting:
-            self._calls.put(None)
-        calls.clear()
-        for call in filter(None, waiting):
+        waiting = [self._calls.popleft() for _ in range(len(self._calls))]
+        for call in reversed(waiting):
             if call.is_stop:
-                calls.append(call)
+                self._calls.appendleft(call)
             else:
                 call.end(None, type(outage)(f"not sent, as an earlier call failed: {outage}"))
 
@@ -280,8 +266,6 @@ def _leading_changes(calls: deque[Call]) -> Iterator[Call]:
 
 def _merged(changes: list[Change]) -> list[Change]:
     """Neighbours that are alike become one change, which costs Redis much less."""
-    if len(changes) == 1:
-        return changes
     groups: list[list[Change]] = []
     removed: set[bytes] = set()  # A removal looks its tasks up first, so it would find one twice.
     for change in changes:

@@ -321,9 +321,10 @@ def test_two_shutdowns_at_once_end_the_thread(leased, gate):
     leased.declare_handler("mail")
     adding = leased.aio.add_tasks(tasks())
     gate.entered.wait(1)
+    rung = leased._courier._bell.qsize()
     with ThreadPoolExecutor(2) as pool:
         for _ in range(2):
             pool.submit(leased.shutdown)
-        until(lambda: leased._courier._calls.qsize() == 2)
+        until(lambda: leased._courier._bell.qsize() == rung + 2)
         gate.open()
     assert (asyncio.run(adding), our_threads()) == (1, [])
