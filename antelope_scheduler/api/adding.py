@@ -30,20 +30,23 @@ def one(
     task = scheduler._registry.new_task(handler_name, task_info)
     entries = [(due_score(due_time), task)]
     texts = None if data is None else {0: _checked_data(scheduler, task, data)}
-    return _change(_how(replace), entries, texts)
+    return _change(how_to_replace(replace), entries, texts)
 
 
-def many(scheduler: Base, tasks: Iterable[NewTask], replace: Replace) -> Iterator[Change]:
-    """In changes that one command may carry. `replace` is checked at once, the tasks on the way."""
-    return _chunks(scheduler, tasks, _how(replace))
-
-
-def _chunks(scheduler: Base, tasks: Iterable[NewTask], how: str) -> Iterator[Change]:
+def many(scheduler: Base, tasks: Iterable[NewTask], how: str) -> Iterator[Change]:
+    """In changes that one command may carry. Each task is checked when it is reached."""
     entries: list[wire.Entry] = []
     texts: dict[int, bytes] = {}
     size = 0
     for index, item in enumerate(tasks):
-        handler_name, due_time, task_info, data = _four_parts(item, index)
+        try:
+            handler_name, due_time, task_info, *rest = item
+            [data] = rest or [None]
+        except (TypeError, ValueError):
+            raise InvalidType(
+                f"item {index} is not a triple; pass (handler_name, due_time, task_info), "
+                "and any data as a fourth item"
+            ) from None
         try:
             task = scheduler._registry.new_task(handler_name, task_info)
             if data is not None:
@@ -59,21 +62,6 @@ def _chunks(scheduler: Base, tasks: Iterable[NewTask], how: str) -> Iterator[Cha
             entries, texts, size = [], {}, 0
     if entries:
         yield _change(how, entries, texts)
-
-
-def _four_parts(item: NewTask, index: int) -> tuple[str, DueTime, str, Data | None]:
-    try:
-        parts = tuple(item)
-    except TypeError:
-        parts = ()
-    if len(parts) == 3:
-        return (*parts, None)  # type: ignore[return-value]
-    if len(parts) == 4:
-        return parts  # type: ignore[return-value]
-    raise InvalidType(
-        f"item {index} is not a triple; pass (handler_name, due_time, task_info), "
-        "and any data as a fourth item"
-    )
 
 
 def _change(how: str, entries: list[wire.Entry], texts: dict[int, bytes] | None) -> Change:
@@ -109,7 +97,7 @@ def is_queue_of(attempt: Task, scheduler: Base) -> bool:
     return state.claim is not None and state.claim.worker == attempt._batch.worker_id
 
 
-def _how(replace: Replace) -> str:
+def how_to_replace(replace: Replace) -> str:
     if isinstance(replace, bool):
         return "always" if replace else "never"
     if isinstance(replace, str) and replace.strip().lower() in ("earlier", "later"):

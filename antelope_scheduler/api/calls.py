@@ -114,7 +114,7 @@ class Calls(IncidentCalls):
         Returns how many were stored. A collection is checked whole before any is stored; a
         generator, one chunk at a time.
         """
-        source = adding.many(self, tasks, replace)
+        source = adding.many(self, tasks, adding.how_to_replace(replace))
         changes = Ahead(list(source) if isinstance(tasks, Sized) else source)
         sent = added = 0
         try:
