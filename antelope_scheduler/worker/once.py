@@ -66,8 +66,8 @@ class SingleRun(Runtime):
                 RUNNING.pop(self.options.id, None)
             else:
                 self.wait(deadline)
-        if self._once.error:
-            raise self._once.error
+        if self._once.errors:
+            raise self._once.errors[0]
         return self._once.attempts
 
     def _serve(self) -> None:
@@ -82,7 +82,7 @@ class SingleRun(Runtime):
 
     def _stop_on_failure(self, task: Task, outcome: Outcome, _seconds: float) -> None:
         if outcome.attempts and task._failure:
-            self._once.error = self._once.error or task._failure[0]
+            self._once.errors.append(task._failure[0])
             self.drain()
 
 
@@ -108,7 +108,7 @@ class Once(Mode):
 
     def __init__(self, due: int, last_score: float, clock_excess: float) -> None:
         self.attempts = 0
-        self.error: BaseException | None = None  # The run raises this at its end.
+        self.errors: list[BaseException] = []  # The run raises the first at its end.
         self._horizon = last_score
         self._clock_excess = clock_excess
         # Only another client that keeps adding just ahead of us could use this up.
@@ -162,7 +162,7 @@ class Once(Mode):
         return again
 
     def ends_on(self, error: Exception) -> bool:
-        self.error = self.error or error
+        self.errors.append(error)
         return True
 
     def _made_due(self, for_the_next_run: list[bytes]) -> None:

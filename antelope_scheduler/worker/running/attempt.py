@@ -183,7 +183,7 @@ def _inside(loop: Loop, scope: Any, work: Callable[[], None]) -> None:
     async def keep_open() -> None:
         async with scope:
             entered.set_result(copy_context())
-            if error := await asyncio.shield(asyncio.wrap_future(worked)):
+            if (error := await asyncio.shield(asyncio.wrap_future(worked))) is not None:
                 raise error
 
     left = _begin(loop, keep_open)
@@ -199,15 +199,8 @@ def _inside(loop: Loop, scope: Any, work: Callable[[], None]) -> None:
 
 
 def _begin(loop: Loop, work: Callable[[], Awaitable[None]]) -> Future[BaseException | None]:
-    async def catching() -> BaseException | None:
-        try:
-            await work()
-        except BaseException as error:
-            return error
-        return None
-
     current_task()._score()  # Reading `due_at` must never make the loop wait for Redis.
-    return loop.submit(catching)
+    return loop.submit(work)
 
 
 def _wait_for_loop(*futures: Future[Any]) -> None:

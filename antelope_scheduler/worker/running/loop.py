@@ -2,10 +2,9 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
 from contextlib import suppress
-from typing import Any, TypeVar
 
 from ...model.clock import monotonic
 from ...model.errors import SchedulerError
@@ -19,7 +18,6 @@ GREENLETS = (
     "use a plain function that returns no awaitable, or run it in a worker that is not patched"
 )
 
-Result = TypeVar("Result")
 Host = asyncio.AbstractEventLoop | None  # It is the application's loop, if they are to run there.
 
 
@@ -43,10 +41,18 @@ class Loop:
         with suppress(RuntimeError):
             loop.call_soon_threadsafe(callback, *arguments)
 
-    def submit(self, work: Callable[[], Coroutine[Any, Any, Result]]) -> Future[Result]:
-        """From another thread: run a coroutine in a copy of the caller's context."""
+    def submit(self, work: Callable[[], Awaitable[object]]) -> Future[BaseException | None]:
+        """From another thread: await `work()` in a copy of its context. The result is any error."""
+
+        async def catching() -> BaseException | None:
+            try:
+                await work()
+            except BaseException as error:  # Even SystemExit is caught, or it would stop the loop.
+                return error
+            return None
+
         loop = self._loop or self._start()
-        return asyncio.run_coroutine_threadsafe(work(), loop)
+        return asyncio.run_coroutine_threadsafe(catching(), loop)
 
     def is_current(self) -> bool:
         return self._loop is not None and self._loop is running_loop()

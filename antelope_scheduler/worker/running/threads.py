@@ -13,7 +13,7 @@ from ...model.clock import monotonic
 from ...model.logs import log
 from ..task import Task, current_task
 
-Job = Callable[[], None]
+Job = Callable[[], object]
 
 # Middleware cannot reach the threads of `to_thread` and `on_failure`. A framework that keeps state
 # in each thread, such as database connections, adds here what is to be entered around their jobs.

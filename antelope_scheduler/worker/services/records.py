@@ -1,7 +1,7 @@
 """What follows an outcome: its entry in the history, `max_failed`, and `on_failure`."""
 
-import threading
 import time
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
 from concurrent.futures import wait
 from contextvars import ContextVar
@@ -25,7 +25,7 @@ from ..task import Task
 
 _MOST_WAITING = 10_000
 _MOST_BYTES = 64 * 2**20  # This bounds the infos, errors and data of the failures that wait.
-_LOOK_EVERY = 0.05  # A wait is made in steps of so many seconds, as it may have to be given up.
+_LOOK_EVERY = 0.005  # A wait is made in steps of so many seconds, as it may be given up.
 _INSIDE: ContextVar["Alerts | None"] = ContextVar("antelope_scheduler.alerts", default=None)
 
 
@@ -98,24 +98,21 @@ class Alerts:
         self._registry = registry
         self._loop = loop
         self._thread = Pool("antelope-on-failure", 1)
-        self._changed = threading.Condition()  # It guards the two below.
-        self._waiting = 0
-        self._bytes = 0
+        self._sizes: deque[int] = deque()  # It has the bytes of each failure that is not done.
         self._notices = Notices()
 
     def send(self, failures: Iterable[tuple[Failure, bytes | None]]) -> None:
         if not self._registry.snapshot().on_failure:
             return
+        waiting_bytes = sum(self._sizes.copy())
         for failure, data in failures:
+            if len(self._sizes) >= _MOST_WAITING or waiting_bytes >= _MOST_BYTES:
+                message = "on_failure is %d failures behind, so it will miss some"
+                return self._notices.warn("behind", message, len(self._sizes))
             size = len(failure.task) + len(failure.error) + len(data or b"")
-            with self._changed:
-                if self._waiting >= _MOST_WAITING or self._bytes >= _MOST_BYTES:
-                    message = "on_failure is %d failures behind, so it will miss some"
-                    return self._notices.warn("behind", message, self._waiting)
-                self._waiting += 1
-                self._bytes += size
-            alert = partial(self._alert, failure, data)
-            self._thread.submit(alert, then=partial(self._count_done, size))
+            waiting_bytes += size
+            self._sizes.append(size)
+            self._thread.submit(partial(self._alert, failure, data), then=self._sizes.popleft)
 
     def is_current(self) -> bool:
         """Whether the calling code runs in one of the functions."""
@@ -123,11 +120,9 @@ class Alerts:
 
     def close(self, deadline: Callable[[], float]) -> None:
         """Wait for the calls that are left, until a deadline that may be brought forward."""
-        with self._changed:
-            while self._waiting and monotonic() < deadline():
-                self._changed.wait(_LOOK_EVERY)
-            left = self._waiting
-        if left:
+        while self._sizes and monotonic() < deadline():
+            time.sleep(_LOOK_EVERY)
+        if left := len(self._sizes):
             log.warning(
                 "Stopping while on_failure is %d failures behind, so it may miss them", left
             )
@@ -145,18 +140,9 @@ class Alerts:
                 log.exception("A function given to on_failure has failed")
 
     def _await(self, result: Awaitable[object]) -> None:
-        future = self._loop.submit(partial(_awaited, result))
+        future = self._loop.submit(lambda: result)
         while not wait([future], _LOOK_EVERY).done:
             if self._loop.closed:
                 raise SchedulerError("its event loop has ended")
-        future.result()
-
-    def _count_done(self, size: int) -> None:
-        with self._changed:
-            self._waiting -= 1
-            self._bytes -= size
-            self._changed.notify()
-
-
-async def _awaited(result: Awaitable[object]) -> None:
-    await result
+        if (error := future.result()) is not None:
+            raise error
