@@ -74,14 +74,13 @@ class Batch:
         self._states: dict[int, Task | Ended] = {}
         self._outcomes: dict[int, Outcome] = {}  # It only grows.
         self.history: list[HistoryEntry] = []  # Slots append to it, and it only grows.
+        self.slot_seconds: list[float] = []  # Slots append the times that they have spent on it.
 
-        # The lock guards the writes to the three below, and each change of an existing state by a
+        # The lock guards the writes to the two below, and each change of an existing state by a
         # thread that is not its owner: telling a running task to stop, or withdrawing an ended one.
         self._lock = threading.RLock()
         self.start_by = 0.0  # No task starts after this, as it may have been removed unnoticed.
         self._no_start_after = math.inf
-        self._thread_seconds = 0.0
-        self.seconds_on_loop = 0.0  # Only the event loop writes this.
 
         self._read_scores = read_scores
         self._scores: dict[int, float] | None = None  # At worst, two threads both fetch them.
@@ -192,15 +191,6 @@ class Batch:
         """For a running task's owner, which needs no lock. Only the first outcome counts."""
         self._outcomes.setdefault(task._index, outcome)
         self._states[task._index] = _RAN
-
-    def add_thread_seconds(self, seconds: float) -> None:
-        with self._lock:
-            self._thread_seconds += seconds
-
-    @property
-    def slot_seconds(self) -> float:
-        """The time that slots have spent on it."""
-        return self._thread_seconds + self.seconds_on_loop
 
     def _unusual_task(self, index: int) -> Task:
         """For a retry, or for an info that its handler cannot be given."""

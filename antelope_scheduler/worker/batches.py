@@ -95,7 +95,7 @@ class Batches:
         BATCHES.pop(batch.lease.id, None)
         if self._open.pop(batch.lease.id, None) is not None:
             batch.close()
-            self.pace.batch_took(len(batch), batch.slot_seconds)
+            self.pace.batch_took(len(batch), sum(batch.slot_seconds))
 
 
 def _is_ready(batch: Batch) -> bool:

@@ -29,7 +29,7 @@ class FreeSlots:
 
     def __init__(self, slots: int, lifecycle: Lifecycle) -> None:
         self._lifecycle = lifecycle
-        self._lock = threading.Lock()  # It guards the two below, and each group's `slots_wanted`.
+        self._lock = threading.RLock()  # It guards the two below, and each group's `slots_wanted`.
         self.free = slots
         self._groups: deque[Group] = deque()
 
@@ -62,7 +62,7 @@ class FreeSlots:
     def take_for_coroutine(self) -> Group | None:
         """Take a slot, if one is free and it is a coroutine's turn."""
         with self._lock:
-            group = self._first() if self.free else None
+            group = self.first() if self.free else None
             if group and not group.is_async:
                 group = next((each for each, _ in self._shares() if each.is_async), None)
             if group:
@@ -70,24 +70,20 @@ class FreeSlots:
             return group
 
     def first(self) -> Group | None:
-        """The group whose turn it is, for a slot that has been taken already."""
+        """The group whose turn it is. One that is too late blocks the rest until it is closed."""
         with self._lock:
-            return self._first()
-
-    def _first(self) -> Group | None:
-        """A group that is too late blocks those behind it until the dispatcher takes them back."""
-        groups = self._groups
-        while groups and not groups[0].untried:
-            groups.popleft()
-        if groups and monotonic() < groups[0].batch.start_by and not self._lifecycle.stopping:
-            return groups[0]
-        return None
+            groups = self._groups
+            while groups and not groups[0].untried:
+                groups.popleft()
+            if groups and monotonic() < groups[0].batch.start_by and not self._lifecycle.stopping:
+                return groups[0]
+            return None
 
     def _shares(self) -> list[tuple[Group, int]]:
         """How many of the free slots each group gets."""
         shares = []
         free = self.free
-        if free and self._first():
+        if free and self.first():
             for group in self._groups:
                 if count := min(free, len(group.untried), group.slots_wanted):
                     shares.append((group, count))
@@ -164,7 +160,7 @@ class Slots:
                 fresh_context().run(attempt, task)
                 if tell_of_each:
                     self._tell(batch)
-            batch.add_thread_seconds(monotonic() - began)
+            batch.slot_seconds.append(monotonic() - began)
             self._tell(batch)
             group = self._free_slots.first()
 
@@ -285,7 +281,7 @@ class LoopSlots:
         if task:
             await self._caller.on_loop(task, loop)
             self._ended += 1
-            batch.seconds_on_loop += monotonic() - began
+            batch.slot_seconds.append(monotonic() - began)
         has_more = task is not None and bool(group.untried)
         if has_more and self._kept is None:
             self._kept = group, starts
