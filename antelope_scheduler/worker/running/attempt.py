@@ -22,7 +22,7 @@ from ...model.outcomes import DONE, INTERRUPTED, Outcome
 from ..task import CURRENT, Cancelled, Task, current_task
 from .judge import Judge
 from .loop import Loop
-from .threads import jobs_to_wait_for
+from .threads import UNFINISHED, jobs_to_wait_for
 
 
 class Caller:
@@ -47,7 +47,7 @@ class Caller:
         except BaseException as error:
             outcome = self._judge(task, error)
         if handler.is_timed or task._next_run or task._was_cut_short or task._failure:
-            if jobs := jobs_to_wait_for(task):
+            if UNFINISHED and (jobs := jobs_to_wait_for(task)):
                 wait(jobs)
             outcome = _concluded(task, outcome)
         task._batch.end(task, outcome)
@@ -64,10 +64,12 @@ class Caller:
         except BaseException as error:  # Even SystemExit is caught, or it would stop the loop.
             outcome = self._judge(task, error)
         task._coroutine = None
-        if (handler.timeout or task._was_cut_short) and (jobs := jobs_to_wait_for(task)):
-            with suppress(asyncio.CancelledError):  # The loop itself is ending.
-                await asyncio.gather(*map(asyncio.wrap_future, jobs), return_exceptions=True)
-        task._batch.end(task, _concluded(task, outcome))
+        if handler.is_timed or task._next_run or task._was_cut_short or task._failure:
+            if UNFINISHED and (jobs := jobs_to_wait_for(task)):
+                with suppress(asyncio.CancelledError):  # The loop itself is ending.
+                    await asyncio.gather(*map(asyncio.wrap_future, jobs), return_exceptions=True)
+            outcome = _concluded(task, outcome)
+        task._batch.end(task, outcome)
 
     def _call(self, task: Task, middleware: Sequence[Middleware]) -> None:
         try:
@@ -154,14 +156,6 @@ def _concluded(task: Task, outcome: Outcome) -> Outcome:
         outcome = INTERRUPTED  # It may have returned with its work undone.
     elif task._next_run and outcome is DONE:
         outcome = outcomes.repeated(*task._next_run)
-    if task._handler.is_timed:
-        _observe(task, outcome)
-    if task._failure:  # Its frames refer to the task, and such a cycle would keep the batch's data.
-        task._failure = None
-    return outcome
-
-
-def _observe(task: Task, outcome: Outcome) -> None:
     now = monotonic()
     if now < task._deadline:  # A thread that it leaves behind must never see it as timed out.
         task._deadline = math.inf
@@ -170,6 +164,9 @@ def _observe(task: Task, outcome: Outcome) -> None:
             observer(task, outcome, now - task._began)
         except Exception:  # It must not change the outcome.
             log.exception("Measuring an attempt failed")
+    if task._failure:  # Its frames refer to the task, and such a cycle would keep the batch's data.
+        task._failure = None
+    return outcome
 
 
 # How an attempt on a thread has the event loop do a part of its work, and waits for that.

@@ -19,7 +19,7 @@ Job = Callable[[], object]
 # in each thread, such as database connections, adds here what is to be entered around their jobs.
 JOB_SCOPES: list[Callable[[], AbstractContextManager[object]]] = []
 
-_unfinished: dict[Future[Any], Task | None] = {}  # It has the attempt of each such job.
+UNFINISHED: dict[Future[Any], Task | None] = {}  # It has the attempt of each such job.
 
 
 @contextmanager
@@ -32,12 +32,12 @@ def job_scopes() -> Iterator[None]:
 
 def note_job(job: Future[Any]) -> None:
     """If the current attempt is cancelled, it lasts until this job on another thread has ended."""
-    _unfinished[job] = current_task()
-    job.add_done_callback(_unfinished.pop)
+    UNFINISHED[job] = current_task()
+    job.add_done_callback(UNFINISHED.pop)
 
 
 def jobs_of(task: Task) -> list[Future[Any]]:
-    return [job for job, whose in _unfinished.copy().items() if whose is task]
+    return [job for job, whose in UNFINISHED.copy().items() if whose is task]
 
 
 def jobs_to_wait_for(task: Task) -> list[Future[Any]]:
