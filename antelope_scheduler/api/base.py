@@ -1,7 +1,8 @@
 """What the calls of one scheduler share: its settings and its parts, and how long each lasts."""
 
+import atexit
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from itertools import repeat
 from typing import Any, TypedDict, Unpack
 from weakref import WeakSet
@@ -130,30 +131,26 @@ class Base:
     def _apply(self, change: Change, meanwhile: Meanwhile = None) -> list[bool]:
         if transaction := open_transaction(change.tasks):
             return [self._write(transaction, change)] * len(change.tasks)
-        if change.step == "add":  # The general way would slow it by a twentieth.
-            return self._workers.note(change, self._store.apply(change, meanwhile))
-        results = self._apply_first([change])
-        if isinstance(results[0], Exception):
-            raise results[0]
-        return results
+        answers = self._apply_first([change], meanwhile)
+        if isinstance(answers[0], Exception):
+            raise answers[0]
+        return answers
 
-    def _apply_first(self, changes: list[Change]) -> list[Any]:
+    def _apply_first(self, changes: list[Change], meanwhile: Meanwhile = None) -> list[Any]:
         """The answers or errors of the first few tasks. A single change is answered whole."""
-        if self._outbox and any(change.step == "remove" for change in changes):
-            try:
-                self._outbox.deliver()
-            except SchedulerError as error:  # The database is down, which only removals need.
-                results: list[Any] = []
-                for each in changes:
-                    if each.step == "remove":
-                        results += [error] * len(each.tasks)
-                    else:
-                        results += self._apply_first([each])
-                return results
         store = self._store
-        outcomes = store.apply_first(changes, withdraw)
-        if len(changes) == 1 and changes[0].step == "add" and isinstance(outcomes[0], Changed):
-            return self._workers.note(changes[0], outcomes[0])  # An add needs none of the rest.
+        if len(changes) == 1 and changes[0].step == "add":  # The rest would slow it by a twentieth.
+            return self._workers.note(changes[0], store.apply(changes[0], meanwhile))
+        try:
+            if self._outbox and any(change.step == "remove" for change in changes):
+                self._outbox.deliver()
+        except SchedulerError as error:  # The database is down, which only removals need.
+            outcomes: Sequence[StepResult] = [
+                error if each.step == "remove" else store.apply_first([each], withdraw)[0]
+                for each in changes
+            ]
+        else:
+            outcomes = store.apply_first(changes, withdraw)
         made = [*zip(changes, outcomes, strict=False)]
         return _answers(store, self._registry, self._workers.note, made)
 
@@ -258,3 +255,10 @@ def _after_fork() -> None:
 
 
 forks.in_child(_after_fork)
+
+
+# One hook serves them all, because `atexit` keeps a slot for every hook that it has ever had.
+@atexit.register
+def _finish_aio_calls() -> None:
+    for scheduler in list(_SCHEDULERS):
+        scheduler._courier.finish()

@@ -4,7 +4,6 @@ It makes the short calls itself. A long one gets a thread of its own when its tu
 """
 
 import asyncio
-import atexit
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -31,8 +30,6 @@ _OUTAGES = (redis.TimeoutError, redis.ConnectionError)
 
 # Makes the first few of some changes, and gives an answer or an error for each of their tasks.
 Apply = Callable[[list[Change]], list[Any]]
-
-_COURIERS: "WeakSet[Courier]" = WeakSet()
 
 
 class Call:
@@ -96,7 +93,6 @@ class Courier:
     def __init__(self, apply: Apply) -> None:
         self._apply = apply
         self.after_fork()
-        _COURIERS.add(self)
 
     def after_fork(self) -> None:
         self._calls: deque[Call] = deque()  # Only the thread takes from it, at the front.
@@ -235,13 +231,6 @@ class Courier:
             call.outcome = (None, answer) if isinstance(answer, Exception) else (answer, None)
         _announce(calls[: len(answers)])
         return calls[len(answers) :]
-
-
-# One hook serves them all, because `atexit` keeps a slot for every hook that it has ever had.
-@atexit.register
-def _finish_all() -> None:
-    for courier in list(_COURIERS):
-        courier.finish()
 
 
 def _caller() -> object:
