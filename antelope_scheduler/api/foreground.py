@@ -41,7 +41,8 @@ class Worker:
             try:
                 runtime.join()
             except BaseException:  # It comes from a signal handler of the application's.
-                runtime.wait(runtime.drain())
+                runtime.drain()
+                runtime.wait()
                 raise
             log.info("Worker stopped")
 

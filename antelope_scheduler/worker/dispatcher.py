@@ -65,7 +65,7 @@ class Dispatcher:
             loop,
             lifecycle,
             options.concurrency,
-            mode.thread_context(),
+            mode.thread_context,
             inbox.tell,
         )
         self.handlers = handlers = Handlers(

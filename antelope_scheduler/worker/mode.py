@@ -7,7 +7,7 @@ from contextvars import Context
 
 from ..model.clock import now_ms
 from ..model.outcomes import Outcome
-from ..store.bookmarks import MAIN, Bookmarks
+from ..store.bookmarks import MAIN
 from ..store.leases import Claimed
 from ..store.queue import Change, Changed
 from ..store.worker_clock import WorkerClock
@@ -27,14 +27,9 @@ class Mode:
     may_claim = True
     is_finished = False
     passed_over: Container[bytes] = ()  # These members go back without starting.
+    thread_context = Context()  # Each sync handler begins with a copy of it.
+    forward_only = False  # Whether its scans never go back to what is added behind them.
     _next_due = math.inf
-
-    def thread_context(self) -> Context:
-        """The context variables that sync handlers begin with."""
-        return Context()
-
-    def new_bookmarks(self) -> Bookmarks:
-        return Bookmarks()
 
     def clock_excess(self, clock: WorkerClock) -> float:
         """By how many milliseconds this machine's clock is corrected. Safe in any thread."""

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from contextvars import Context, copy_context
+from contextvars import copy_context
 from operator import countOf
 from typing import TYPE_CHECKING
 
@@ -11,7 +11,6 @@ from ..model.clock import now_ms
 from ..model.logs import is_unreachable, log
 from ..model.outbox import Outbox
 from ..model.outcomes import DONE, INTERRUPTED, Outcome
-from ..store.bookmarks import Bookmarks
 from ..store.leases import Claimed
 from ..store.queue import Change, Changed, Failure
 from ..store.worker_clock import WorkerClock
@@ -61,11 +60,11 @@ class SingleRun(Runtime):
                 self._serve()
             self.join()
         finally:
-            deadline = self.drain(0)
+            self.drain(0)
             if self._thread.ident is None:  # Ctrl-C came before it had started.
                 RUNNING.pop(self.options.id, None)
             else:
-                self.wait(deadline)
+                self.wait()
         if self._once.errors:
             raise self._once.errors[0]
         return self._once.attempts
@@ -105,10 +104,12 @@ class Once(Mode):
     """
 
     stays = False
+    forward_only = True
 
     def __init__(self, due: int, last_score: float, clock_excess: float) -> None:
         self.attempts = 0
         self.errors: list[BaseException] = []  # The run raises the first at its end.
+        self.thread_context = copy_context()
         self._horizon = last_score
         self._clock_excess = clock_excess
         # Only another client that keeps adding just ahead of us could use this up.
@@ -118,12 +119,6 @@ class Once(Mode):
         self._later: set[bytes] = set()
         self.passed_over = self._later
         self._disturbed = False  # A due task may have moved to behind us.
-
-    def thread_context(self) -> Context:
-        return copy_context()
-
-    def new_bookmarks(self) -> Bookmarks:
-        return Bookmarks(forward_only=True)
 
     def clock_excess(self, clock: WorkerClock) -> float:
         return self._clock_excess

@@ -93,35 +93,29 @@ class Runtime:
         for service in self._services:
             service.refresh()
 
-    def drain(self, timeout: float | None = None, *, from_handler: bool = False) -> float:
-        """Begin to stop. Safe in a signal handler. Returns when the drain will be over."""
+    def drain(self, timeout: float | None = None, *, from_handler: bool = False) -> None:
+        """Begin to stop. Safe in a signal handler."""
         timeout = self.options.drain_timeout if timeout is None else timeout
         self._lifecycle.stop(timeout, from_handler=from_handler)
-        return self._lifecycle.give_up_at if from_handler else self._lifecycle.give_up_all_at
 
-    def wait(self, deadline: float, *, from_handler: bool = False) -> bool:
+    def wait(self, *, from_handler: bool = False) -> bool:
         """Wait for a drain. Returns whether every handler not asking for it finished in time."""
-        timeout = max(0, deadline + _TIDY_UP - monotonic())
         if self.loop.is_current() or self._dispatcher.alerts.is_current():
             return self._only_stoppers_left()  # It would be waiting for itself.
         if from_handler:
-            self._drained_of_others.wait(timeout)
+            self._drained_of_others.wait(self._lifecycle.give_up_at + _TIDY_UP - monotonic())
         else:
-            self._wait_until_drained(timeout)
+            self.join()
         return self._dispatcher.drain.was_in_time and self._only_stoppers_left()
 
     def join(self) -> None:
         """Wait until it has been stopped and drained, or Redis has delayed that for too long."""
         # It waits in steps, as a signal that lands on another thread is handled when this wakes.
         while monotonic() < self._lifecycle.give_up_all_at + _TIDY_UP:
-            if self._wait_until_drained(0.25):
-                return
-
-    def _wait_until_drained(self, timeout: float) -> bool:
-        drained = self._drained.wait(timeout)
+            if self._drained.wait(0.25):
+                break
         if self._has_ended:
             self._thread.join()
-        return drained
 
     def problems(self, after: float) -> list[str]:
         """What has been wrong for over `after` seconds. A Redis that is away does not count."""
@@ -215,10 +209,11 @@ def begin_drain(workers: list[Runtime], timeout: float | None) -> Callable[[], b
         task = current_task()
         inside = task._batch.is_running(task)
         task._asked_for_shutdown = True
-    deadlines = {worker: worker.drain(timeout, from_handler=inside) for worker in workers}
+    for worker in workers:
+        worker.drain(timeout, from_handler=inside)
 
     def wait() -> bool:
-        in_time = [each.wait(until, from_handler=inside) for each, until in deadlines.items()]
+        in_time = [worker.wait(from_handler=inside) for worker in workers]
         return all(in_time)
 
     return wait

@@ -43,7 +43,7 @@ class Claimer:
     def __post_init__(self) -> None:
         self._pace = self._batches.pace
         self._alone = _Alone(self._store, self._batches, nested=current_task() is not None)
-        self._bookmarks = self._mode.new_bookmarks()
+        self._bookmarks = Bookmarks(forward_only=self._mode.forward_only)
         self._look_at = 0.0  # This is when to claim next, if nothing is heard before.
         self._backlog = True  # The last claim left something to scan.
         self._was_slow = False  # The last claim that took tasks seemed to meet an outage.
@@ -62,7 +62,7 @@ class Claimer:
 
     def start_over(self) -> None:
         """Look at the whole queue again."""
-        self._bookmarks = self._mode.new_bookmarks()
+        self._bookmarks = Bookmarks(forward_only=self._mode.forward_only)
         limits = (handler.limit for handler in self._handlers.by_name.values())
         self._bookmarks.looks_ahead = any(limit and limit.by for limit in limits)
         self._look_at, self._backlog = 0, True
