@@ -20,7 +20,7 @@ from ..api.scheduler import default_scheduler
 from ..model.logs import log
 from ..schedules.cron import Cron
 from ..store.connection.settings import Settings
-from .connections import fresh_connections, share_redis_caches
+from .connections import follow_insensitive_calls, fresh_connections, share_redis_caches
 from .isolation import isolate_tests
 from .options import SETTING, read_setting
 
@@ -51,6 +51,7 @@ def _set_up_once() -> None:
     """Django calls `ready` again whenever a test changes INSTALLED_APPS."""
     default_scheduler.configure(**read_setting().arguments)
     default_scheduler.add_middleware(fresh_connections)
+    follow_insensitive_calls()
     share_redis_caches()
     setting_changed.connect(_follow_setting)
     checks.register(_check_project)

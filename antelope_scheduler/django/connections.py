@@ -11,6 +11,7 @@ from django.db import connections
 
 from ..model.logs import log
 from ..worker.running.threads import JOB_SCOPES, note_job
+from ..worker.runtime import current_worker
 from ..worker.task import Task, current_task
 
 
@@ -82,6 +83,25 @@ def _on_a_thread_of_its_own() -> Iterator[None]:
                 # This comes after any query that a cancellation has left running.
                 note_job(thread.submit(connections.close_all))
             thread.shutdown(wait=False)
+
+
+def follow_insensitive_calls() -> None:
+    """Give an attempt's `sync_to_async(thread_sensitive=False)` the worker's threads.
+
+    asgiref would use the loop's default executor. On the application's loop that is not ours, so a
+    cancelled attempt could not wait for the call. asgiref has no hook for this but the attribute.
+    """
+
+    def choose(call: Any) -> Any:
+        given, worker, task = vars(call)["_executor"], current_worker(), current_task()
+        if given is None and worker and worker.loop.is_current() and task._batch.is_running(task):
+            return worker.loop.executor
+        return given
+
+    def keep(call: Any, given: Any) -> None:
+        vars(call)["_executor"] = given
+
+    SyncToAsync._executor = property(choose, keep)  # type: ignore[assignment]
 
 
 def share_redis_caches() -> None:

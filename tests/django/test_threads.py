@@ -71,7 +71,7 @@ def query(info):
     note("ended")
 
 async def job(info):
-    await sync_to_async(query)(info)
+    await sync_to_async(query, thread_sensitive=not os.environ.get("ANY_THREAD"))(info)
 
 handler = (lambda info: job(info)) if os.environ.get("IS_HIDDEN") else job
 s.set_handler("job", handler, wait=0, retries=99, timeout=float(os.environ["TIMEOUT"]))
@@ -88,7 +88,9 @@ else:
 """
 
 
-@pytest.mark.parametrize("how", [{}, {"ON_HOST": "yes"}, {"IS_HIDDEN": "yes"}])
+@pytest.mark.parametrize(
+    "how", [{}, {"ON_HOST": "yes"}, {"IS_HIDDEN": "yes"}, {"ON_HOST": "yes", "ANY_THREAD": "yes"}]
+)
 def test_a_timed_out_coroutine_waits_for_its_query(processes, leased, how):
     processes.env |= {"TIMEOUT": "0.3", **how}
     leased.declare_handler("job")
@@ -115,8 +117,9 @@ def test_a_coroutine_that_outlasts_a_drain_waits_for_its_query(processes, leased
     assert worker.wait(PATIENCE) == 0
 
 
-def test_a_coroutine_whose_loop_ends_waits_for_its_query(processes, leased):
-    processes.env |= {"TIMEOUT": "600", "ON_HOST": "yes"}
+@pytest.mark.parametrize("any_thread", ["", "yes"])
+def test_a_coroutine_whose_loop_ends_waits_for_its_query(processes, leased, any_thread):
+    processes.env |= {"TIMEOUT": "600", "ON_HOST": "yes", "ANY_THREAD": any_thread}
     leased.declare_handler("job")
     leased.add_task("job", 0, "x")
     worker = processes.start(PROJECT + SLOW_QUERY)

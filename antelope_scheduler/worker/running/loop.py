@@ -30,6 +30,7 @@ class Loop:
         self._lock = threading.Lock()  # It guards the start of `_thread`.
         self._thread: threading.Thread | None = None
         self._helpers = Pool("antelope-to-thread", max(32, concurrency))
+        self.executor = PoolExecutor(self._helpers)  # It is the default of our own loop.
         self._watch: asyncio.Task[None] | None = None
         self.exiting = False  # The interpreter is going down.
         self._released = False
@@ -90,13 +91,13 @@ class Loop:
         return 0
 
     def release(self, timeout: float) -> None:
-        """Stop watching the host, or end our own loop and its threads."""
+        """Stop watching the host, or end our own loop. Then end the threads of `executor`."""
         if self.host:
             self.call_soon(lambda: self._watch and self._watch.cancel())
         elif self._thread and self._loop:
             self.call_soon(self._stop)
             self._thread.join(timeout)
-            self._helpers.close(timeout)
+        self._helpers.close(timeout)
 
     def _stop(self) -> None:
         self._released = True
@@ -108,7 +109,7 @@ class Loop:
         with self._lock:
             if self._loop is None:
                 loop = asyncio.new_event_loop()
-                loop.set_default_executor(PoolExecutor(self._helpers))
+                loop.set_default_executor(self.executor)
                 thread = threading.Thread(
                     target=self._run, args=(loop,), name="antelope-loop", daemon=True
                 )
