@@ -16,7 +16,7 @@ from ..worker.running.loop import running_loop, watches_ended
 from ..worker.runtime import Runtime
 from . import adding
 from .calls import Calls
-from .courier import Call
+from .courier import Call, Kind
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -62,25 +62,25 @@ class AsyncScheduler:
         self.add_task = self._together(scheduler.add_task, partial(adding.one, scheduler))
         self.remove_task = self._together(scheduler.remove_task, scheduler._removing)
         self.add_tasks = self._in_turn(scheduler.add_tasks)
-        self.remove_tasks = self._long(scheduler.remove_tasks, is_change=True)
+        self.remove_tasks = self._in_turn(scheduler.remove_tasks, Kind.LONG_CHANGE)
         self.move_task = self._together(scheduler.move_task, scheduler._moving)
         self.get_task = self._together(scheduler.get_task, scheduler._getting, is_change=False)
-        self.disable_listener = self._in_turn(scheduler.disable_listener, is_stop=True)
+        self.disable_listener = self._in_turn(scheduler.disable_listener, Kind.STOP)
         self.save_schedule = self._in_turn(scheduler.save_schedule)
-        self.get_schedule = self._in_turn(scheduler.get_schedule, is_change=False)
+        self.get_schedule = self._in_turn(scheduler.get_schedule, Kind.READ)
         self.pause_schedule = self._in_turn(scheduler.pause_schedule)
         self.resume_schedule = self._in_turn(scheduler.resume_schedule)
         self.trigger_schedule = self._in_turn(scheduler.trigger_schedule)
         self.remove_schedule = self._in_turn(scheduler.remove_schedule)
         self.materialize_due = self._in_turn(scheduler.materialize_due)
-        self.retry_failed = self._long(scheduler.retry_failed, is_change=True)
-        self.purge_failed = self._long(scheduler.purge_failed, is_change=True)
-        self.list_workers = self._in_turn(scheduler.list_workers, is_change=False)
-        self.stats = self._in_turn(scheduler.stats, is_change=False)
+        self.retry_failed = self._in_turn(scheduler.retry_failed, Kind.LONG_CHANGE)
+        self.purge_failed = self._in_turn(scheduler.purge_failed, Kind.LONG_CHANGE)
+        self.list_workers = self._in_turn(scheduler.list_workers, Kind.READ)
+        self.stats = self._in_turn(scheduler.stats, Kind.READ)
         self.pause = self._in_turn(scheduler.pause)
         self.resume = self._in_turn(scheduler.resume)
-        self.forget = self._long(scheduler.forget, is_change=True)
-        self.group_failures = self._long(scheduler.group_failures, is_change=False)
+        self.forget = self._in_turn(scheduler.forget, Kind.LONG_CHANGE)
+        self.group_failures = self._in_turn(scheduler.group_failures, Kind.LONG_READ)
         self.list_actions = self._streamed(scheduler.list_actions)
         self.list_ticks = self._streamed(scheduler.list_ticks)
         self.list_tasks = self._streamed(scheduler.list_tasks)
@@ -88,27 +88,13 @@ class AsyncScheduler:
         self.list_attempts = self._streamed(scheduler.list_attempts)
 
     def _in_turn(
-        self, call: Callable[Arguments, Result], *, is_change: bool = True, is_stop: bool = False
+        self, call: Callable[Arguments, Result], kind: Kind = Kind.CHANGE
     ) -> Callable[Arguments, Async[Result]]:
         @wraps(call)
         def start(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Async[Result]:
-            if is_change:
+            if kind not in (Kind.READ, Kind.LONG_READ):
                 refuse_in_transaction(_AIO)
-            return self._courier.submit(partial(call, *args, **kwargs), is_stop=is_stop).result()
-
-        return _like_a_coroutine_function(start)
-
-    def _long(
-        self, call: Callable[Arguments, Result], *, is_change: bool
-    ) -> Callable[Arguments, Async[Result]]:
-        """For a call that reads through the queue."""
-
-        @wraps(call)
-        def start(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Async[Result]:
-            if is_change:
-                refuse_in_transaction(_AIO)
-            work = partial(call, *args, **kwargs)
-            return self._courier.submit_reader(work, is_change=is_change).result()
+            return self._courier.submit(partial(call, *args, **kwargs), kind).result()
 
         return _like_a_coroutine_function(start)
 
@@ -132,7 +118,7 @@ class AsyncScheduler:
     def _streamed(
         self, call: Callable[Arguments, Iterator[Result]]
     ) -> Callable[Arguments, AsyncIterator[Result]]:
-        read_some = self._long(_read_some, is_change=False)
+        read_some = self._in_turn(_read_some, Kind.LONG_READ)
 
         def lazily(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Iterator[Result]:
             yield from call(*args, **kwargs)
@@ -162,20 +148,15 @@ class AsyncScheduler:
     def enable_listener(self, **worker_options: Unpack[WorkerOptions]) -> Async[None]:
         """Run tasks in the background: `async def` handlers on this loop, others in threads."""
 
-        def enable(loop: asyncio.AbstractEventLoop) -> None:
-            self._supervisor.enable_listener(worker_options, loop)
-
+        enable = partial(self._supervisor.enable_listener, worker_options)
         return self._on_loop(lambda loop: self._courier.submit(partial(enable, loop)).result())
 
     @_as_coroutine_function
     def update_timer(self) -> Async[None]:
         """Make the listener look for due tasks. If there is none, run them and start one."""
 
-        def start(loop: asyncio.AbstractEventLoop) -> Async[None]:
-            begin = partial(self._supervisor.begin_update, loop)
-            return self._courier.submit_long(begin).result()
-
-        return self._on_loop(start)
+        begin = self._supervisor.begin_update
+        return self._on_loop(lambda loop: self._courier.submit_long(partial(begin, loop)).result())
 
     @_as_coroutine_function
     def run_tasks(self, *, raise_errors: bool = False) -> Async[int]:
@@ -200,7 +181,7 @@ class AsyncScheduler:
     def shutdown(self, timeout: Duration | None = None) -> Async[bool]:
         """Drain, and end our threads and connections. Returns whether every handler finished."""
         begin = partial(self._scheduler._begin_shutdown, timeout)
-        return _then_tidy(self._courier.submit_long(begin, is_stop=True))
+        return _then_tidy(self._courier.submit_long(begin, Kind.STOP))
 
 
 async def _then_tidy(call: Call) -> Any:

@@ -9,6 +9,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from contextvars import copy_context
+from enum import Enum, auto
 from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, cast
@@ -32,14 +33,23 @@ _OUTAGES = (redis.TimeoutError, redis.ConnectionError)
 Apply = Callable[[list[Change]], list[Any]]
 
 
+class Kind(Enum):
+    READ = auto()
+    CHANGE = auto()
+    STOP = auto()  # It stops workers, so it is made even if Redis is out of reach.
+    LONG_READ = auto()  # It reads through the queue, so it gets a thread in its turn.
+    # The same. If its caller makes another call meanwhile, that and all behind it wait for it.
+    LONG_CHANGE = auto()
+
+
 class Call:
     """One call's result, on its way from a thread to whichever loop awaits it."""
 
-    __slots__ = ("__weakref__", "abandoned", "future", "is_stop", "outcome", "thread", "work")
+    __slots__ = ("__weakref__", "abandoned", "future", "kind", "outcome", "thread", "work")
 
-    def __init__(self, work: Change | Callable[["Call"], None], is_stop: bool = False) -> None:
+    def __init__(self, work: Change | Callable[["Call"], None], kind: Kind = Kind.CHANGE) -> None:
         self.work = work  # A function ends the call, starts a thread that will, or raises.
-        self.is_stop = is_stop  # It stops workers, so it is made even if Redis is out of reach.
+        self.kind = kind
         self.outcome: tuple[Any, BaseException | None] | None = None
         self.future: asyncio.Future[None] | None = None
         self.abandoned = False
@@ -107,33 +117,27 @@ class Courier:
     def send(self, change: Change) -> Call:
         return self._queue(Call(change))
 
-    def submit(self, function: Callable[[], Any], *, is_stop: bool = False) -> Call:
+    def submit(self, function: Callable[[], Any], kind: Kind = Kind.CHANGE) -> Call:
         context = copy_context()
-        return self._queue(Call(lambda call: call.end(context.run(function)), is_stop))
 
-    def submit_long(self, begin: Callable[[], Callable[[], Any]], *, is_stop: bool = False) -> Call:
+        def work(call: Call) -> None:
+            if kind in (Kind.LONG_READ, Kind.LONG_CHANGE):
+                self._wait_for_a_reader()
+                call.start_thread(partial(context.run, function))
+                self._readers.add(call)
+            else:
+                call.end(context.run(function))
+
+        return self._queue(Call(work, kind))
+
+    def submit_long(self, begin: Callable[[], Callable[[], Any]], kind: Kind = Kind.CHANGE) -> Call:
         """Call `begin` in turn. What it returns gets a thread, and delays no call."""
         context = copy_context()
 
         def work(call: Call) -> None:
             call.start_thread(partial(context.run, context.run(begin)))
 
-        return self._queue(Call(work, is_stop))
-
-    def submit_reader(self, function: Callable[[], Any], *, is_change: bool) -> Call:
-        """For a call that reads through the queue. It gets a thread in its turn.
-
-        If it is a change, and its caller makes another call before it has ended, then that call
-        and each one behind it wait for the change.
-        """
-        context = copy_context()
-
-        def work(call: Call) -> None:
-            self._wait_for_a_reader()
-            call.start_thread(partial(context.run, function))
-            self._readers.add(call)
-
-        return self._queue(Call(work), is_long_change=is_change)
+        return self._queue(Call(work, kind))
 
     def _wait_for_a_reader(self) -> None:
         """If there are too many, wait for one to end. A burst could use up the process's files."""
@@ -159,7 +163,7 @@ class Courier:
         for change in changes:
             _join(change.thread, _FINISH)
 
-    def _queue(self, call: Call, is_long_change: bool = False) -> Call:
+    def _queue(self, call: Call) -> Call:
         forks.notice()
         with self._lock:
             if self._thread is None:
@@ -170,7 +174,7 @@ class Courier:
                 call.thread, self._should_end = self._thread, True
             if self._long_changes:
                 self._wait_for_changes_of(_caller())
-            if is_long_change:
+            if call.kind is Kind.LONG_CHANGE:
                 self._long_changes[call] = _caller()
             self._calls.append(call)
             if self._bell.empty():
@@ -219,7 +223,7 @@ class Courier:
         """Otherwise each would wait out a timeout of its own, and might be sent long after."""
         waiting = [self._calls.popleft() for _ in range(len(self._calls))]
         for call in reversed(waiting):
-            if call.is_stop:
+            if call.kind is Kind.STOP:
                 self._calls.appendleft(call)
             else:
                 call.end(None, type(outage)(f"not sent, as an earlier call failed: {outage}"))

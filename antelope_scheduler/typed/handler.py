@@ -7,6 +7,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 
 from ..api.adding import NewTask, Replace, is_queue_of
 from ..api.coroutines import _as_coroutine_function, _like_a_coroutine_function
+from ..api.courier import Kind
 from ..api.scheduler import Scheduler
 from ..model.clock import DueTime
 from ..model.data import Data
@@ -178,7 +179,7 @@ class AsyncTypedCalls(Generic[Arguments]):
 
     @_like_a_coroutine_function
     def adopt(self, old_name: str | None = None, *, failed: bool = False) -> Async[Adoption]:
-        return self._aio._long(self._calls.adopt, is_change=True)(old_name, failed=failed)
+        return self._aio._in_turn(self._calls.adopt, Kind.LONG_CHANGE)(old_name, failed=failed)
 
 
 class TypedHandler(TypedCalls[Arguments], Generic[Arguments, Result]):
