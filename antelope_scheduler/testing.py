@@ -149,7 +149,7 @@ class FakeAttempt:
         """What the last call of `repeat` asked for, or None if there was none."""
         if (next_run := self.task._next_run) is None:
             return None
-        return Repeated(clock.to_datetime(next_run.due), task_data.decode(next_run.data))
+        return Repeated(clock.to_datetime(next_run.at), task_data.decode(next_run.data))
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from dataclasses import dataclass, fields, replace
 from datetime import datetime
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any, NamedTuple, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from redis.exceptions import RedisClusterException, RedisError
 
@@ -19,7 +19,7 @@ from ..model.clock import DueTime, monotonic, next_due_score, now_ms, score_date
 from ..model.errors import Abort, SchedulerError
 from ..model.handlers import Handler, Middleware, Observer
 from ..model.logs import Outage
-from ..model.outcomes import Outcome
+from ..model.outcomes import Outcome, repeated
 from ..schedules.record import Record
 from ..schedules.tick import retries_of
 from ..store import Store
@@ -69,13 +69,6 @@ class Cancelled(Enum):
     DRAIN_OVER = auto()
 
 
-class NextRun(NamedTuple):
-    """What `repeat` was asked for."""
-
-    due: float
-    data: bytes | None
-
-
 class Task:
     """One attempt at a task, from `current_task()`."""
 
@@ -89,7 +82,7 @@ class Task:
     _coroutine: asyncio.Task[Any] | None = None
     _data: dict[str, Any] | None = None  # It is decoded when first asked for.
     _now: float | None = None  # This stands for a due time of 0, from when that is first read.
-    _next_run: NextRun | None = None
+    _next_run: Outcome | None = None  # `repeat` has asked for it, in place of a plain success.
     _failure: tuple[BaseException, Outcome] | None = None
     _asked_for_shutdown = False
     _was_cut_short = False  # It has seen that it should stop, though its work is still wanted.
@@ -152,7 +145,7 @@ class Task:
             raise SchedulerError("this attempt has ended; call repeat() before the handler returns")
         if data is not None and not self._batch.has_lua:
             raise needs_lua("data")
-        self._next_run = NextRun(
+        self._next_run = repeated(
             next_due_score(due_time), None if data is None else task_data.encode(data)
         )
 

@@ -14,7 +14,6 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
-from ...model import outcomes
 from ...model.clock import monotonic
 from ...model.handlers import Middleware
 from ...model.logs import log
@@ -155,7 +154,7 @@ def _concluded(task: Task, outcome: Outcome) -> Outcome:
     if task._was_cut_short and outcome is DONE:
         outcome = INTERRUPTED  # It may have returned with its work undone.
     elif task._next_run and outcome is DONE:
-        outcome = outcomes.repeated(*task._next_run)
+        outcome = task._next_run
     now = monotonic()
     if now < task._deadline:  # A thread that it leaves behind must never see it as timed out.
         task._deadline = math.inf
