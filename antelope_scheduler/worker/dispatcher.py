@@ -60,27 +60,14 @@ class Dispatcher:
         self.upkeep = upkeep = Upkeep(leases, batches, options, recovers=mode.stays)
         self.drain = Drain(batches, lifecycle, loop)
         judge = Judge(loop, lifecycle, partial(mode.clock_excess, own_store.clock))
-        self.slots = Slots(
-            Caller(loop, judge),
-            loop,
-            lifecycle,
-            options.concurrency,
-            mode.thread_context,
-            inbox.tell,
+        caller = Caller(loop, judge)
+        self.slots = slots = Slots(
+            caller, loop, lifecycle, options.concurrency, mode.thread_context, inbox.tell
         )
-        self.handlers = handlers = Handlers(
-            store, own_store, registry, options, [*self.records.observers]
-        )
+        self.handlers = handlers = Handlers(store, own_store, registry, options)
+        handlers.observers += self.records.observers
         self.claimer = Claimer(
-            own_store,
-            leases,
-            options,
-            mode,
-            handlers,
-            batches,
-            upkeep,
-            self.slots.on_loop,
-            self.relay,
+            own_store, leases, options, mode, handlers, batches, upkeep, slots.on_loop, self.relay
         )
         self.outage = Outage("Claiming and settling tasks")
         self.awake_at = monotonic()

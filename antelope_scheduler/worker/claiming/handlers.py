@@ -18,11 +18,11 @@ class Handlers:
     _own_store: Store  # Its calls give up sooner.
     _registry: Registry
     _options: Options
-    observers: list[Observer]
 
     def __post_init__(self) -> None:
         self._registered = Registered()
         self._sync_only = False
+        self.observers: list[Observer] = []  # They are added before the worker starts.
         self.by_name: dict[bytes, Wrapped] = {}  # It is replaced, and never changed.
         self.want_scores = False  # Any thread may set this, and none clears it.
 
