@@ -137,7 +137,7 @@ def _read_attempts(store: Store, trails: _Trails, start: float) -> None:
     for page in store.reader.pages(store.keys.history, (start - _CLOCKS_DIFFER_MS, b"")):
         for _, entry in page.entries:
             task = entry.partition(b"\n")[2]
-            if task in trails or len(task) >= history.KEPT_BYTES:
+            if task in trails or history.may_be_cut(task):
                 attempt = history.decode(entry)
                 trail = trails.get(attempt.digest.encode() or task)
                 is_new = max(attempt.started_at, attempt.due or 0) >= start - 1e-3

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import fields
 from datetime import datetime, timedelta
 from functools import partial
+from json.encoder import encode_basestring_ascii as _quoted
 from typing import Any, TypeVar
 
 import click
@@ -118,7 +119,7 @@ def print_json(value: object) -> None:
 def task_line(task: TaskRecord) -> str:
     """As JSON. Setting the encoder up for each task would make a listing twice as slow."""
     return (
-        f'{{"handler_name": {_json(task.handler_name)}, "task_info": {_json(task.task_info)}, '
+        f'{{"handler_name": {_json(task.handler_name)}, "task_info": {_quoted(task.task_info)}, '
         f'"state": "{task.state}", "attempt": {task.attempt or "null"}, '
         f'"due_at": {_json_time(task.due_at)}, "error": {_json(task.error)}, '
         f'"failed_at": {_json_time(task.failed_at)}, "worker": {_json(task.worker)}, '
@@ -128,7 +129,9 @@ def task_line(task: TaskRecord) -> str:
 
 
 def _json(value: object) -> str:
-    return "null" if value is None else _encode(value)
+    if value is None:
+        return "null"
+    return _quoted(value) if isinstance(value, str) else _encode(value)
 
 
 def _json_time(at: datetime | None) -> str:

@@ -87,6 +87,11 @@ def cut(task: bytes) -> tuple[bytes, str]:
     return b"%b\n{%b}" % (task[:KEPT_BYTES], fields), digest
 
 
+def may_be_cut(kept: bytes) -> bool:
+    """This is much quicker than decoding an entry for its digest."""
+    return len(kept) >= KEPT_BYTES or kept.endswith(b":")
+
+
 def parts(kept: bytes) -> tuple[bytes, bytes]:
     """The start and the short fields of a task that was cut. Version 3 kept no fields."""
     return kept[:KEPT_BYTES], kept[KEPT_BYTES + 1 :]

@@ -276,3 +276,11 @@ def test_what_forget_erased_from_the_history_is_not_counted_as_tasks(queue, see)
     fail_tasks(queue, "hook", OSError("down"), ["kim"])
     queue.forget(match="kim")
     assert "2 records about somebody" in see("/search").text
+
+
+def test_a_retry_follows_a_task_of_whose_info_the_history_keeps_nothing(queue):
+    fail_tasks(queue, "hook", OSError("down"), [json.dumps(dict.fromkeys(range(9000), 0))])
+    queue.retry_failed()
+    queue.set_handler("hook", lambda info: None)
+    queue.run_tasks()
+    assert fates(queue) == {"...": "done"}
