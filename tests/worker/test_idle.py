@@ -35,7 +35,11 @@ def test_an_idle_worker_sends_only_its_polls(make, proxy, options, most):
     assert scheduler.stats().workers == 1
 
 
-@pytest.mark.parametrize("handlers", [["mail"], []], ids=["runs tasks", "only queues ticks"])
+@pytest.mark.parametrize(
+    "handlers",
+    [["mail"], pytest.param([], marks=pytest.mark.slow)],
+    ids=["runs tasks", "only queues ticks"],
+)
 def test_a_schedule_that_is_saved_elsewhere_fires_with_no_polling(scheduler, make, db, handlers):
     scheduler.set_handler("mail", print)
     scheduler.enable_listener(handlers=handlers, **NO_POLLING)
@@ -63,6 +67,7 @@ def test_with_rare_polls_a_dead_subscription_is_found_by_a_ping(make, proxy, db)
     scheduler.shutdown()
 
 
+@pytest.mark.slow
 def test_a_schedule_that_was_saved_while_the_worker_was_not_listening_fires(make, proxy, db):
     scheduler, elsewhere = make(proxy.url), make()
     scheduler.enable_listener(**NO_POLLING)

@@ -28,6 +28,7 @@ def test_a_rate_is_still_used_when_the_link_has_become_slow(make, proxy, leased,
     assert scheduler.shutdown()
 
 
+@pytest.mark.slow
 def test_a_late_reply_starts_no_coroutine_that_was_removed_meanwhile(
     make, proxy, leased, monkeypatch
 ):
