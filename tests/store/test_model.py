@@ -161,6 +161,17 @@ class Machine(RuleBasedStateMachine):
         worker = next(worker for worker, lease in self.leases if lease is claim.lease)
         self.report(worker, claim.lease, {claim.index: ending})
 
+    @rule(info=infos, data=data, is_removed=st.booleans(), ending=endings)
+    def run_one_task(self, info, data, is_removed, ending):
+        """The other rules seldom take a task with data all the way from its add to its end."""
+        self.add("ours", info, 0.1, True, data)
+        self.claim(0, 3)
+        if is_removed:
+            self.remove("ours", info, True)
+        if claim := self.claimed.get(f"ours:{info}".encode()):
+            worker = next(worker for worker, lease in self.leases if lease is claim.lease)
+            self.report(worker, claim.lease, {claim.index: ending})
+
     def store_next_run(self, task, score, replace, rivals):
         had_next_run = task in self.waiting
         for member in rivals:
@@ -587,5 +598,5 @@ def test_the_model_notices_a_missing_guard(check, monkeypatch, guard, without):
     monkeypatch.setattr(scripts, "_lua_file", spoiled)
     monkeypatch.setattr(scripts, "_program", cache(scripts._Program))
     with pytest.raises(AssertionError):
-        check(1000)
+        check(3000)  # It stops at the first failure, which mostly comes within 300.
     assert spoilt
