@@ -115,7 +115,8 @@ def _read_changes(store: Store, trails: _Trails, start: float) -> None:
 def _read_states(store: Store, trails: _Trails, start: float) -> None:
     """A task whose info was cut must be searched for. It is usually near the front of the queue."""
     tasks = {key: key for key, trail in trails.items() if not trail.task.digest}
-    sought = {key for key, trail in trails.items() if key not in tasks and not trail.result}
+    unended = (key for key, trail in trails.items() if not trail.result)
+    sought = {key for key in unended if key not in tasks and trails[key].cancelled_at == math.inf}
     members = (each for each in _members(store, start) if len(each) > history.KEPT_BYTES)
     while sought and (member := next(members, None)):
         if (key := wire.digest(task := wire.first_attempt(member))) in sought:
