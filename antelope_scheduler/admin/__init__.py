@@ -46,7 +46,7 @@ class Admin(Changes):
         return progress.latest_retries(self._store)
 
     def forget(self, wanted: Filter, *, dry_run: bool = False) -> Forgotten:
-        self._scheduler._before_removal()
+        self._scheduler._before_removal(wanted.for_erasure().fits_task)
         return Forgetting(self._scheduler, wanted, dry_run=dry_run).run()
 
     def action(self, action_id: str) -> audit.ActionRecord | None:

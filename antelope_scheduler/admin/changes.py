@@ -4,7 +4,7 @@ from datetime import datetime
 from typing import Literal
 
 from ..model.clock import DueTime, due_score, now_ms, to_ms
-from ..model.outbox import refuse_in_transaction
+from ..model.outbox import NO_TASK, refuse_in_transaction
 from ..worker.batch import withdraw
 from . import actions, failed
 from .filter import Filter, stored_task
@@ -22,7 +22,7 @@ class Changes(Searches):
     def preview(self, action: BulkAction, wanted: Filter) -> tuple[Count, Filter]:
         """What `apply` would change, and the filter to give it, which spares later failures."""
         if action == "remove":
-            self._scheduler._before_removal()
+            self._scheduler._before_removal(wanted.fits_task)
             wanted.check_for_removal()
             return self.count(wanted), wanted
         count, pinned = failed.preview(self._store, wanted, retrying=action == "retry")
@@ -31,9 +31,9 @@ class Changes(Searches):
     def apply(self, action: BulkAction, wanted: Filter, *, over: float = 0) -> Count:
         """Change all that the filter selects. A retry is spread `over` so many seconds."""
         if action == "remove":
-            self._scheduler._before_removal()
+            self._scheduler._before_removal(wanted.fits_task)
             return Removal(self._scheduler, wanted).run()
-        refuse_in_transaction(f"a {action} of failed tasks")
+        refuse_in_transaction(f"a {action} of failed tasks", NO_TASK)
         if action == "retry":
             return failed.retry(self._store, wanted, over)
         return failed.purge(self._store, wanted)

@@ -13,7 +13,7 @@ from ..model import clock, forks, wire
 from ..model.clock import Duration
 from ..model.errors import InvalidValue, SchedulerError
 from ..model.handlers import Handler, Registry
-from ..model.outbox import Outbox, Transaction, open_transaction, refuse_in_transaction
+from ..model.outbox import Outbox, Subject, Transaction, open_transaction, refuse_in_transaction
 from ..schedules.control import Control, ScheduleChange
 from ..schedules.timetable import Timetable
 from ..store import Store
@@ -159,9 +159,9 @@ class Base:
         transaction.write(self, change._replace(by=actions.actor(self._settings.history)))
         return True
 
-    def _before_removal(self) -> None:
+    def _before_removal(self, subject: Subject = None) -> None:
         """An add that has committed, but has yet to be delivered, would undo the removal."""
-        refuse_in_transaction("removing by a filter")
+        refuse_in_transaction("removing by a filter", subject)
         if self._outbox:
             self._outbox.deliver()
 

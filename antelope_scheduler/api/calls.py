@@ -22,7 +22,7 @@ from ..model.handlers import (
     WaitStrategy,
 )
 from ..model.limits import Limit
-from ..model.outbox import open_transaction, refuse_in_transaction
+from ..model.outbox import NO_TASK, open_transaction, refuse_in_transaction
 from ..schedules.control import ScheduleChange
 from ..schedules.schedule import Schedule
 from ..schedules.views import ScheduleRecord
@@ -129,7 +129,7 @@ class Calls(IncidentCalls):
     def move_task(self, handler_name: str, due_time: DueTime, task_info: str) -> bool:
         """Move a waiting task, or its retry if it has one. Returns whether it was waiting."""
         change = self._moving(handler_name, due_time, task_info)
-        if open_transaction():
+        if open_transaction(change.tasks):
             wire.member(wire.encode_name(handler_name), task_info)  # A row holds only text.
             self._registry.check_info(handler_name, task_info)  # Nobody will see its result.
         return self._apply(change)[0]
@@ -139,7 +139,7 @@ class Calls(IncidentCalls):
     ) -> bool:
         """Cancel a task wherever it is. Returns whether it was waiting."""
         change = self._removing(handler_name, task_info, include_retries=include_retries)
-        if open_transaction():
+        if open_transaction(change.tasks):
             self._registry.check_info(handler_name, task_info)
         return self._apply(change)[0]
 
@@ -246,12 +246,12 @@ class Calls(IncidentCalls):
 
     def materialize_due(self, schedule: Schedule, now: datetime | None = None) -> datetime:
         """Queue the schedule's due ticks in one bounded observation. Returns its next cursor."""
-        refuse_in_transaction("materialize_due")
+        refuse_in_transaction("materialize_due", NO_TASK)
         return self._schedules.materialize(schedule, now)
 
     def pause(self, handler_name: str | None = None) -> None:
         """Stop every worker from claiming this handler's tasks, or any, until `resume`."""
-        refuse_in_transaction("pause")
+        refuse_in_transaction("pause", NO_TASK)
         if self._store.queue.pause(
             None if handler_name is None else wire.encode_name(handler_name)
         ):
@@ -262,7 +262,7 @@ class Calls(IncidentCalls):
 
         If that handler was not paused, end the holds on its limit instead.
         """
-        refuse_in_transaction("resume")
+        refuse_in_transaction("resume", NO_TASK)
         name = None if handler_name is None else wire.encode_name(handler_name)
         has_resumed = self._store.queue.resume(name)
         if name is not None and not has_resumed:

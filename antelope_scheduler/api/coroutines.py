@@ -109,9 +109,10 @@ class AsyncScheduler:
 
         @wraps(call)
         def start(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Async[Result]:
+            made = change(*args, **kwargs)
             if is_change:
-                refuse_in_transaction(_AIO)
-            return self._courier.send(change(*args, **kwargs)).result()
+                refuse_in_transaction(_AIO, made.tasks)
+            return self._courier.send(made).result()
 
         return _like_a_coroutine_function(start)
 

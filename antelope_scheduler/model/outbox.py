@@ -36,8 +36,13 @@ class Outbox(Protocol):
         """Delete the rows that were set aside, if their JSON is theirs. Returns how many."""
 
 
+# What a call may change: these tasks, those whose member and data pass this test, or anything.
+Subject = Sequence[Entry] | Callable[[bytes, bytes | None], bool] | None
+NO_TASK: Subject = ()
+
+
 class Transaction(Protocol):
-    def covers(self, tasks: Sequence[Entry] | None) -> bool: ...
+    def covers(self, subject: Subject) -> bool: ...
 
     def write(self, scheduler: Any, change: Any) -> None:
         """Make a row of a `Change` or a `ScheduleChange`."""
@@ -46,19 +51,19 @@ class Transaction(Protocol):
 TRANSACTION: ContextVar[Transaction | None] = ContextVar("transaction", default=None)
 
 
-def open_transaction(tasks: Sequence[Entry] | None = None) -> Transaction | None:
-    """The transaction that a change must not overtake. With no `tasks`, it may be about anything.
+def open_transaction(subject: Subject = None) -> Transaction | None:
+    """The transaction that a change must not overtake.
 
     Inside its block, that goes for every change. Afterwards it goes for those that its rows could
     undo, until those rows have committed.
     """
     transaction = TRANSACTION.get()
-    return transaction if transaction and transaction.covers(tasks) else None
+    return transaction if transaction and transaction.covers(subject) else None
 
 
-def refuse_in_transaction(call: str, tasks: Sequence[Entry] | None = None) -> None:
-    if open_transaction(tasks):
+def refuse_in_transaction(call: str, subject: Subject = None) -> None:
+    if open_transaction(subject):
         raise SchedulerError(
-            f"{call} cannot be a part of a transaction, so is refused inside atomic(), and until "
-            "the changes of that block have committed; do it in transaction.on_commit()"
+            f"{call} cannot be a part of a transaction, so is refused inside atomic(), and "
+            "where it could overtake that block's changes; do it in transaction.on_commit()"
         )

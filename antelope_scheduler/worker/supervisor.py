@@ -14,7 +14,7 @@ from typing import TypeVar
 from ..model import forks
 from ..model.errors import SchedulerError
 from ..model.handlers import Registry
-from ..model.outbox import Outbox, refuse_in_transaction
+from ..model.outbox import NO_TASK, Outbox, refuse_in_transaction
 from ..schedules.timetable import Timetable
 from ..store import Store
 from ..store.queue import Change, Changed
@@ -137,7 +137,7 @@ class Supervisor:
         self.listener, self._listener_lock = None, threading.RLock()
 
     def _check(self, given: WorkerOptions) -> Options:
-        refuse_in_transaction("running tasks", tasks=())
+        refuse_in_transaction("running tasks", NO_TASK)
         if IMPORTING.get():
             raise SchedulerError(
                 'the module runs tasks itself; put that call under `if __name__ == "__main__":`'

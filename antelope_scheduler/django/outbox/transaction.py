@@ -1,6 +1,6 @@
 """`atomic`, and the rows that the calls inside it become."""
 
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
 from contextlib import _GeneratorContextManager
 from inspect import iscoroutinefunction
 from typing import Any, TypeVar, overload
@@ -11,9 +11,9 @@ from django.db import transaction
 
 from ...api.scheduler import default_scheduler
 from ...model.errors import InvalidType, SchedulerError
-from ...model.outbox import TRANSACTION, open_transaction
-from ...model.wire import Entry
+from ...model.outbox import TRANSACTION, Subject, open_transaction
 from ...schedules.control import ScheduleChange
+from ...schedules.schedule import Firing
 from ...store.plain.queue import needs_lua
 from ...store.queue import Change
 from . import table
@@ -88,15 +88,18 @@ class _Block:
         self.connection = connection
         self.is_open = False
         self.outbox_tokens: set[str] = set()
-        self._tasks: set[bytes] = set()
+        self._tasks: dict[bytes, bytes | None] = {}  # of its rows, each with any data
 
-    def covers(self, tasks: Sequence[Entry] | None) -> bool:
+    def covers(self, subject: Subject) -> bool:
         if self.is_open:
             return True
         if not self.outbox_tokens or is_in_test_case(self.connection):
             return False
-        is_pending = any(callback is self for _, callback, _ in self.connection.run_on_commit)
-        return is_pending and (tasks is None or any(task in self._tasks for _, task in tasks))
+        if not any(callback is self for _, callback, _ in self.connection.run_on_commit):
+            return False
+        if callable(subject):
+            return any(subject(task, data) for task, data in self._tasks.items())
+        return subject is None or any(task in self._tasks for _, task in subject)
 
     def __call__(self) -> None:
         if self.outbox_tokens:
@@ -115,4 +118,7 @@ class _Block:
         OUTBOX.may_have_rows |= not is_in_test_case(self.connection)
         self.outbox_tokens.add(table.insert(self.connection, change))
         if isinstance(change, Change):
-            self._tasks.update(task for _, task in change.tasks)
+            for at, (_, task) in enumerate(change.tasks):
+                self._tasks[task] = (change.data or {}).get(at) or self._tasks.get(task)
+        elif change.schedule:  # A filter selects a schedule as it would its ticks.
+            self._tasks[change.schedule.task(Firing(0, 0))[1]] = None

@@ -94,7 +94,9 @@ def test_a_context_that_outlives_the_block_goes_straight_to_redis(server):
     "call",
     [
         partial(s.forget, match="kim"),
+        partial(s.forget, where={"to": "Zoë"}),
         partial(s.remove_tasks, "note"),
+        partial(s.remove_tasks, where={"plan": "pro"}),
         partial(s.pause_schedule, "digest"),
         renew.adopt,
         lambda: async_to_sync(s.aio.remove_task)("note", "kim"),
@@ -104,7 +106,7 @@ def test_a_context_that_outlives_the_block_goes_straight_to_redis(server):
 def test_a_call_that_would_overtake_uncommitted_rows_is_refused_until_the_commit(server, call):
     with transaction.atomic():
         with atomic():
-            add("kim")
+            add("kim", data={"plan": "pro"})
             s.save_schedule(DIGEST)
         with suppress(KeyError), atomic():
             add("rolled back")
@@ -113,6 +115,19 @@ def test_a_call_that_would_overtake_uncommitted_rows_is_refused_until_the_commit
             call()
         transaction.on_commit(call)
     assert not Row.objects.exists()
+
+
+def test_a_call_about_other_tasks_goes_ahead_of_uncommitted_rows(server):
+    for info in ("ann", "bob", "eve"):
+        add(info)
+    with transaction.atomic():
+        with atomic():
+            add("kim", data={"plan": "pro"})
+        assert (s.remove_tasks(match="ann"), s.forget(match="bob").waiting) == (1, 1)
+        assert async_to_sync(s.aio.remove_task)("note", "eve")
+        s.pause("note")
+        assert (s.retry_failed(), s.stats().paused_handlers, waiting()) == (0, {"note"}, [])
+    assert waiting() == ["kim"]
 
 
 def test_a_schedule_call_after_the_block_follows_its_rows(server):
