@@ -128,7 +128,7 @@ class Courier:
             else:
                 call.end(context.run(function))
 
-        return self._queue(Call(work, kind))
+        return self._queue(Call(work, kind), is_long_change=kind is Kind.LONG_CHANGE)
 
     def submit_long(self, begin: Callable[[], Callable[[], Any]], kind: Kind = Kind.CHANGE) -> Call:
         """Call `begin` in turn. What it returns gets a thread, and delays no call."""
@@ -163,7 +163,7 @@ class Courier:
         for change in changes:
             _join(change.thread, _FINISH)
 
-    def _queue(self, call: Call) -> Call:
+    def _queue(self, call: Call, is_long_change: bool = False) -> Call:
         forks.notice()
         with self._lock:
             if self._thread is None:
@@ -174,7 +174,7 @@ class Courier:
                 call.thread, self._should_end = self._thread, True
             if self._long_changes:
                 self._wait_for_changes_of(_caller())
-            if call.kind is Kind.LONG_CHANGE:
+            if is_long_change:
                 self._long_changes[call] = _caller()
             self._calls.append(call)
             if self._bell.empty():
@@ -194,7 +194,8 @@ class Courier:
         calls = self._calls
         while self._wait_for_calls():
             work = calls[0].work
-            begun = [calls.popleft()] if callable(work) else [*_leading_changes(calls)]
+            is_alone = callable(work) or len(calls) == 1
+            begun = [calls.popleft()] if is_alone else [*_leading_changes(calls)]
             try:
                 if callable(work):
                     work(begun[0])
@@ -259,6 +260,8 @@ def _leading_changes(calls: deque[Call]) -> Iterator[Call]:
 
 def _merged(changes: list[Change]) -> list[Change]:
     """Neighbours that are alike become one change, which costs Redis much less."""
+    if len(changes) == 1:
+        return changes
     groups: list[list[Change]] = []
     removed: set[bytes] = set()  # A removal looks its tasks up first, so it would find one twice.
     for change in changes:
