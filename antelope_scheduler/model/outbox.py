@@ -3,6 +3,7 @@
 A layer provides it. Without one, `TRANSACTION` is never set and a scheduler's `_outbox` is None.
 """
 
+import threading
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -20,7 +21,7 @@ class Backlog:
 
 
 class Outbox(Protocol):
-    missed_at: float  # when a commit of this process last left rows behind, by `monotonic`
+    missed_at: float  # when a handler here last left a row about its own task behind
 
     def deliver(self) -> None:
         """Deliver every committed row, or raise."""
@@ -51,14 +52,25 @@ class Transaction(Protocol):
 TRANSACTION: ContextVar[Transaction | None] = ContextVar("transaction", default=None)
 
 
+class _OfThread(threading.local):
+    """A block that ran in a copy of a context is still a part of its thread's transaction."""
+
+    transaction: Transaction | None = None
+
+
+OF_THREAD = _OfThread()
+
+
 def open_transaction(subject: Subject = None) -> Transaction | None:
     """The transaction that a change must not overtake.
 
     Inside its block, that goes for every change. Afterwards it goes for those that its rows could
     undo, until those rows have committed.
     """
-    transaction = TRANSACTION.get()
-    return transaction if transaction and transaction.covers(subject) else None
+    for transaction in (TRANSACTION.get(), OF_THREAD.transaction):
+        if transaction and transaction.covers(subject):
+            return transaction
+    return None
 
 
 def refuse_in_transaction(call: str, subject: Subject = None) -> None:

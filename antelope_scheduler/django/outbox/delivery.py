@@ -48,14 +48,15 @@ class DatabaseOutbox:
         self.missed_at = -math.inf
         self._dropped_tokens_at = 0.0
 
-    def after_commit(self) -> None:
-        """Deliver one batch. The workers deliver what this leaves, so it never raises."""
+    def after_commit(self) -> bool:
+        """Deliver one batch, and never raise. Returns whether rows are left for the workers."""
         try:
             if scheduler._outbox is None or self._deliver_quickly():
-                return
+                return False
         except Exception as error:
             self._outage.failed(error)
-        self.may_have_rows, self.missed_at = True, monotonic()
+        self.may_have_rows = True
+        return True
 
     def _deliver_quickly(self) -> bool:
         """Returns whether no row is left."""

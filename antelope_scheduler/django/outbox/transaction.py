@@ -10,12 +10,14 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import transaction
 
 from ...api.scheduler import default_scheduler
+from ...model.clock import monotonic
 from ...model.errors import InvalidType, SchedulerError
-from ...model.outbox import TRANSACTION, Subject, open_transaction
+from ...model.outbox import OF_THREAD, TRANSACTION, Subject, open_transaction
 from ...schedules.control import ScheduleChange
 from ...schedules.schedule import Firing
 from ...store.plain.queue import needs_lua
 from ...store.queue import Change
+from ...worker.task import current_task
 from . import table
 from .delivery import OUTBOX, is_in_test_case
 
@@ -57,7 +59,9 @@ def _atomic(using: str | None, savepoint: bool, durable: bool) -> Generator[None
         finally:
             block.is_open = was_open
             # In a transaction that goes on, later calls must still find the block.
-            if outer or len(connection.atomic_blocks) == 1:
+            goes_on = len(connection.atomic_blocks) > 1 or not connection.commit_on_exit
+            OF_THREAD.transaction = block if goes_on else None
+            if outer or not goes_on:
                 TRANSACTION.reset(token)
     if is_in_test_case(connection) and not was_open:
         block()
@@ -102,8 +106,10 @@ class _Block:
         return subject is None or any(task in self._tasks for _, task in subject)
 
     def __call__(self) -> None:
-        if self.outbox_tokens:
-            OUTBOX.after_commit()
+        are_rows_left, attempt = self.outbox_tokens and OUTBOX.after_commit(), current_task()
+        if are_rows_left and attempt and attempt._task in self._tasks:
+            OUTBOX.missed_at = monotonic()
+        self._tasks.clear()  # Its thread may keep the block long after this.
 
     def write(self, scheduler: object, change: Change | ScheduleChange) -> None:
         if scheduler is not default_scheduler:

@@ -98,3 +98,18 @@ def test_an_outcome_waits_for_the_rows_that_its_commit_left_behind(
         s.run_tasks()
     OUTBOX.deliver()
     assert soon in [task.due_at for task in s.list_tasks()]
+
+
+def test_no_outcome_waits_for_rows_that_could_not_undo_it(server, monkeypatch):
+    """On a full Redis every commit leaves its rows behind, and only the workers can make room."""
+    monkeypatch.setattr(OUTBOX, "_deliver_quickly", lambda: False)
+    missed_at = OUTBOX.missed_at
+
+    @s.handler("parent")
+    @atomic
+    def add_another(info):
+        s.add_task("note", LATER, info)
+
+    add_another("by a request")
+    s.add_task("parent", PAST, "by a handler")
+    assert s.run_tasks(raise_errors=True) == 1 and OUTBOX.missed_at == missed_at

@@ -21,6 +21,7 @@ import antelope_scheduler as s
 from antelope_scheduler.django.outbox import atomic
 from antelope_scheduler.django.outbox.delivery import OUTBOX
 from antelope_scheduler.django.outbox.models import Row
+from antelope_scheduler.model.outbox import TRANSACTION
 from tests.support import PAST
 
 
@@ -81,6 +82,37 @@ def test_a_call_after_the_block_does_not_overtake_the_uncommitted_rows_of_its_ta
         add("unrelated")
         assert waiting() == ["restored", "unrelated"]
     assert s.run_tasks() == 1 and waiting() == ["restored", "unrelated"]
+
+
+def add_in_a_block(info):
+    with atomic():
+        add(info)
+
+
+def test_a_call_does_not_overtake_a_block_that_ran_in_a_copy_of_its_context(server):
+    with transaction.atomic():
+        for info in ("cancelled", "kept"):
+            copy_context().run(add_in_a_block, info)
+        s.remove_task("note", "cancelled")
+    assert waiting() == ["kept"]
+
+
+def test_a_call_does_not_overtake_a_block_in_a_manual_transaction(server):
+    transaction.set_autocommit(False)
+    try:
+        add_in_a_block("cancelled")
+        add_in_a_block("kept")
+        s.remove_task("note", "cancelled")
+        transaction.commit()
+    finally:
+        transaction.set_autocommit(True)
+    assert waiting() == ["kept"]
+
+
+def test_a_thread_keeps_nothing_of_the_rows_that_it_has_committed(server):
+    with transaction.atomic():
+        add_in_a_block("kim")
+    assert not TRANSACTION.get()._tasks
 
 
 def test_a_context_that_outlives_the_block_goes_straight_to_redis(server):
