@@ -4,7 +4,8 @@ import json
 import math
 import random
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -170,6 +171,15 @@ class Leases(OnQueue):
     def flush(self) -> None:
         if self._unsent:
             self._send_after_reports([])
+
+    @contextmanager
+    def keeping_reports_back(self) -> Iterator[list[Lease]]:
+        """The calls inside it carry no report. Gives the leases that those reports are about."""
+        unsent, self._unsent = self._unsent, Unsent()
+        try:
+            yield [*map(Lease, unsent.lease_ids())]
+        finally:
+            self._unsent = unsent
 
     def claim(self, request: Request) -> Claimed:
         if self._filled_at is not None and request.most:

@@ -49,6 +49,9 @@ class Unsent:
     def __bool__(self) -> bool:
         return bool(self._by_lease)
 
+    def lease_ids(self) -> list[bytes]:
+        return list(self._by_lease)
+
     def add_outcomes(self, lease_id: bytes, outcomes: dict[int, Outcome]) -> None:
         self._by_lease[lease_id].spans += _spans(outcomes)
 

@@ -88,7 +88,7 @@ class Dispatcher:
             if now >= self._retry_at or (overdue and not self.batches):
                 try:
                     if self.relay and self.leases.unsent:
-                        self.relay.await_missed_rows(self.store)
+                        self.relay.await_missed_rows(self.upkeep, self.lifecycle)
                     if to_recheck:
                         self._recheck(to_recheck)
                     else:

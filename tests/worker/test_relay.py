@@ -10,12 +10,12 @@ import redis
 from antelope_scheduler import Coalesce, Schedule, current_task
 from antelope_scheduler.model.clock import monotonic
 from antelope_scheduler.schedules.control import ScheduleChange
-from antelope_scheduler.store.queue import Queue
 from antelope_scheduler.store.scripts import digest_of
 from antelope_scheduler.store.signatures import Claim
+from antelope_scheduler.worker.claiming.upkeep import Upkeep
 from antelope_scheduler.worker.services import background
 
-from ..support import KEY, PAST, PATIENCE, until
+from ..support import KEY, PAST, PATIENCE, Calls, until
 from ..support.outbox import ListOutbox, adding, removing
 
 RARELY = {"poll_interval": 60, "maintenance_interval": 60}
@@ -159,14 +159,14 @@ def test_an_outcome_waits_behind_missed_rows_only_for_redis(leased, db, gate, mo
     monkeypatch.setattr(background, "_PATIENCE", 0.1)
     asked = []
 
-    def ask_the_time(_):
+    def renew(_):
         asked.append(monotonic())
         if trouble == "Redis is away":
             raise redis.ConnectionError
 
     def job(info):
         outbox.before_reading, outbox.missed_at = lambda: gate(""), monotonic()
-        monkeypatch.setattr(Queue, "server_ms", ask_the_time)
+        monkeypatch.setattr(Upkeep, "renew_without_reports", renew)
         current_task().repeat(timedelta(days=1))
 
     outbox = with_outbox(leased, job)
@@ -179,6 +179,55 @@ def test_an_outcome_waits_behind_missed_rows_only_for_redis(leased, db, gate, mo
         monkeypatch.undo()
     until(lambda: asked and db.zcard(KEY))
     gate.open()
+
+
+@pytest.fixture
+def held_outcome(leased, monkeypatch):
+    """A worker runs one task, and keeps another's outcome back for a database that hangs."""
+    monkeypatch.setattr(background, "_PATIENCE", 600)
+    attempts, hung, may_end = Calls(), Calls(), threading.Event()
+
+    def hang(who="the database"):
+        hung(who)
+        may_end.wait(2 * PATIENCE)
+
+    def job(info):
+        attempts(current_task())
+        if info == "runs":
+            hang(info)
+        else:
+            outbox.before_reading, outbox.missed_at = hang, monotonic()
+            current_task().repeat(timedelta(days=1))
+
+    outbox = with_outbox(leased, job)
+    leased.enable_listener(concurrency=2, **RARELY)
+    for count, info in enumerate(["runs", "repeats"], 1):
+        add(leased, info)
+        attempts.wait(count)
+    hung.wait(2)
+    yield attempts[0]
+    may_end.set()
+
+
+def test_leases_are_renewed_while_an_outcome_waits(leased, db, held_outcome):
+    def deadlines():
+        return [at for _, at in db.zrange(leased._store.keys.deadlines, 0, -1, withscores=True)]
+
+    _, latest = deadlines()
+    until(lambda: min(deadlines()) > latest)
+    assert db.zcard(KEY) == 0
+
+
+def test_a_removal_is_heard_while_an_outcome_waits(leased, db, held_outcome):
+    leased._store.apply(removing("job:runs"))  # This does not tell the workers of this process.
+    until(lambda: held_outcome.cancelled)
+    assert db.zcard(KEY) == 0
+
+
+def test_a_drain_ends_the_wait_of_an_outcome(leased, db, held_outcome):
+    [worker] = leased._workers.running()
+    worker.drain(0)
+    until(lambda: held_outcome.cancelled and db.zcard(KEY))
 
 
 def test_a_full_redis_is_still_drained(own, make, calls, caplog):

@@ -5,7 +5,7 @@ import math
 from ...model.clock import monotonic
 from ...model.limits import START_WITHIN
 from ...model.logs import Outage, is_unreachable, log
-from ...store.leases import Leases
+from ...store.leases import Lease, Leases
 from ..batch import Batch
 from ..batches import Batches
 from ..options import Options
@@ -66,6 +66,11 @@ class Upkeep:
         elif now >= self.heartbeat_at:
             self._heartbeat()
 
+    def renew_without_reports(self) -> None:
+        """While outcomes must wait, their leases are renewed too."""
+        with self._leases.keeping_reports_back() as unsettled:
+            self._heartbeat(*unsettled)
+
     def take_lost(self) -> bool:
         """Whether a lease was lost since the last call. Its tasks may be anywhere in the queue."""
         lost, self._lost_any = self._lost_any, False
@@ -111,15 +116,14 @@ class Upkeep:
             self._check_at = 0
         return True
 
-    def _heartbeat(self) -> None:
+    def _heartbeat(self, *others: Lease) -> None:
         batches, sent_at = list(self._batches), monotonic()
-        replies = self._leases.heartbeat(
-            [batch.lease for batch in batches], leaving=self._is_leaving
-        )
+        leases = [*(batch.lease for batch in batches), *others]
+        replies = self._leases.heartbeat(leases, leaving=self._is_leaving)
         self.heard_at = now = monotonic()
         self._check_at = now + self._check_every
         self.heartbeat_at = now + self._heartbeat_every
-        for batch, changes in zip(batches, replies, strict=True):
+        for batch, changes in zip(batches, replies, strict=False):
             batch.lease_ends_at = sent_at + self._leases.seconds
             if changes is None:  # The lease was recovered, or Redis has forgotten its claim.
                 self._lose(batch)

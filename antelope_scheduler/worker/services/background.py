@@ -16,7 +16,9 @@ from ...store import Store
 from ...store.connection.refusals import is_refusal
 from ...store.connection.subscription import Subscription
 from ...store.leases import SLOW_CALL, Leases
+from ..claiming.upkeep import Upkeep
 from ..inbox import Inbox, Look
+from ..lifecycle import Lifecycle
 
 # These are all in seconds.
 _LONGEST_SLEEP = 60
@@ -243,16 +245,17 @@ class Relay(Service):
             log.warning("The outbox's database does not answer; claiming tasks without it")
         return True
 
-    def await_missed_rows(self, callers_store: Store) -> None:
+    def await_missed_rows(self, upkeep: Upkeep, lifecycle: Lifecycle) -> None:
         """A handler's row about its own task would undo its outcome, if that got to Redis first.
 
         In an outage of Redis this raises, so that the outcomes wait. It gives up on a database
-        while there is still time to renew the leases.
+        that does not answer, and soon after a drain's time is up.
         """
-        missed_at = self._outbox.missed_at
-        deadline = monotonic() + min(_PATIENCE, self._leases.seconds / 3)
-        while max(self._delivered_until, self._awaited_miss) < missed_at and monotonic() < deadline:
-            callers_store.queue.server_ms()
+        missed_at, deadline = self._outbox.missed_at, monotonic() + _PATIENCE
+        while max(self._delivered_until, self._awaited_miss) < missed_at:
+            if monotonic() > min(deadline, lifecycle.give_up_at + SLOW_CALL):
+                break
+            upkeep.renew_without_reports()
             self.refresh()
             time.sleep(_ASK_AGAIN)
         self._awaited_miss = missed_at
