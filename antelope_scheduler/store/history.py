@@ -98,7 +98,7 @@ def parts(kept: bytes) -> tuple[bytes, bytes]:
 
 
 def _short_fields(info: bytes) -> bytes:
-    """A field counts as short, too, if all of it is in the start that is kept."""
+    """A field that is named in the start that is kept may be as long as that start."""
     start = info[:KEPT_BYTES]
     colon = ": " if b'": ' in start else ":"  # so that `match` finds the same text
     texts = [
@@ -107,5 +107,9 @@ def _short_fields(info: bytes) -> bytes:
         for name, value in fields.items()
         if not (isinstance(value, str | list) and len(value) > KEPT_BYTES)
     ]
-    encoded = (text.encode(errors="backslashreplace") for text in texts)
-    return b",".join(text for text in encoded if len(text) <= _SHORT_FIELD or text in start)
+    kept = []
+    for text in (each.encode(errors="backslashreplace") for each in texts):
+        name = text.partition(b'":')[0] + b'"'
+        if len(text) <= _SHORT_FIELD or (len(text) <= KEPT_BYTES and name in start):
+            kept.append(text)
+    return b",".join(kept)

@@ -424,12 +424,13 @@ def test_an_id_behind_many_short_fields_leaves_nothing_of_theirs(make, db, field
     assert THEIRS not in everything(db)
 
 
-def test_a_long_field_at_the_start_of_a_long_info_is_forgotten(make):
+@pytest.mark.parametrize("to", ["a" * 500, "é" + "a" * 500, ["a" * 250, "b" * 250]])
+def test_a_long_field_at_the_start_of_a_long_info_is_forgotten(make, to):
     scheduler = make(history=10)
     scheduler.set_handler("mail", lambda info: None)
-    scheduler.add_task("mail", 0, info("a" * 500, pad="x" * 2000))
+    scheduler.add_task("mail", 0, json.dumps({"to": to, "pad": "x" * 2000}))
     scheduler.run_tasks()
-    assert scheduler.forget(where={"to": "a" * 500}).history == 1
+    assert scheduler.forget(where={"to": to}).history == 1
 
 
 def test_an_entry_that_was_cut_without_its_fields_is_judged_by_its_start(leased, db):
