@@ -155,8 +155,8 @@ def _fate(trail: _Trail, is_whole: bool) -> TaskRecord:
     """`is_whole` is whether the history of attempts reaches back to the retry."""
     task, state, attempt = trail.task, trail.state, trail.attempt
     error = (attempt and attempt.error) or None
-    if trail.result:
-        return _record(task, trail.result, task.due_at, error)
+    if attempt and trail.result:
+        return _record(task, trail.result, score_datetime(attempt.started_at), error)
     if state is None or trail.cancelled_at < math.inf:
         return _record(task, "unknown", task.due_at)
     if state.failed_at is not None:

@@ -118,6 +118,17 @@ def test_a_retried_task_is_followed_through_a_move_but_not_past_a_cancellation(m
     assert fates(queue) == dict.fromkeys(names, "unknown") | known
 
 
+def test_a_retried_task_that_has_run_early_is_shown_when_it_ran(make):
+    queue = make(history=10)
+    fail_tasks(queue, "job", OSError(), ["first", "second"])
+    queue.retry_failed(over=timedelta(days=8))
+    queue.move_task("job", timedelta(), "second")
+    queue.run_tasks()
+    admin = Admin(queue)
+    ran = [attempt.started_at for attempt in queue.list_attempts(info="second")][-1]
+    assert admin.follow(next(admin.latest_retries())).tasks[1].due_at == ran
+
+
 def test_a_success_that_the_history_has_lost_is_not_guessed(make):
     queue = make(history=3)
     fail_tasks(queue, "job", OSError(), ["repeats"])
