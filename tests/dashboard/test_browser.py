@@ -13,7 +13,7 @@ from fastapi import FastAPI
 from flask import Flask
 from playwright.sync_api import expect
 
-from antelope_scheduler import Schedule, stringify
+from antelope_scheduler import Schedule, current_task, stringify
 from antelope_scheduler.dashboard import timeline
 from antelope_scheduler.dashboard.access import by_token
 
@@ -118,6 +118,32 @@ def test_refreshing_never_disturbs_a_question(queue, browse):
     page.get_by_role("heading", level=1).click()
     page.clock.run_for(6000)
     expect(waiting).to_have_text("1")
+
+
+@pytest.mark.parametrize("use", ["a list of choices", "half a date", "a scrolled text"])
+def test_refreshing_waits_for_what_fires_no_input_event(queue, browse, use):
+    queue.add_task("renew", FUTURE, "a", data={"lines": [*range(200)]})
+    page = browse("task?handler=renew&info=a" if use == "a scrolled text" else "search")
+    if use == "a list of choices":
+        page.get_by_label("State").focus()
+    elif use == "half a date":
+        page.get_by_label("Due from").press_sequentially("01")
+        page.get_by_label("Due from").blur()
+    else:  # A finger scrolls with no hover and no focus.
+        page.locator("pre").last.evaluate("text => text.scrollTop = 100")
+    page.clock.run_for(6000)
+    says(page, "Not refreshed while you are using it")
+
+
+def test_cancel_names_the_run_that_a_refresh_has_brought(queue, browse):
+    queue.set_handler("renew", lambda info: current_task().repeat(FUTURE))
+    queue.add_task("renew", timedelta(), "a")
+    page = browse("task?handler=renew&info=a")
+    queue.run_tasks()
+    page.clock.run_for(6000)
+    expect(page.locator(".facts")).to_contain_text("2100")
+    page.get_by_text("Cancel…").click()
+    says(page, "The run due Fri 1 Jan 2100, 01:00:00 will not happen")
 
 
 def test_the_page_outlasts_an_outage(make, own, browse):

@@ -72,8 +72,10 @@ let hasMoreRows = false;
 let isEdited = false;
 
 function isInUse() {
-  const inUse = main.querySelector("details[open]:not(.filters), input:focus, pre:hover, pre:focus, :active:is(a, button, summary)");
-  return inUse || hasMoreRows || isEdited || !getSelection().isCollapsed;
+  const inUse = main.querySelector("details[open]:not(.filters), :focus:is(input, select, pre), pre:hover, :active:is(a, button, summary)");
+  const isHalfTyped = main.querySelector(".filter input:invalid"); // Half a date fires no event.
+  const isScrolled = [...main.querySelectorAll("pre")].some((text) => text.scrollTop !== 0);
+  return inUse || isHalfTyped || isScrolled || hasMoreRows || isEdited || !getSelection().isCollapsed;
 }
 
 function sayOld(cause, tone) {
