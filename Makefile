@@ -16,7 +16,9 @@ demo: $(VENV)/.has-library $(SERVER)
 demo-dashboard: $(VENV)/.has-dashboard $(SERVER)
 	$(BIN)/python examples/dashboard_demo.py $(ARGS)
 
+# The tests start hundreds of processes. Where Python writes no bytecode, each would compile anew.
 test: $(VENV)/.has-dev $(SERVER)
+	@$(BIN)/python -m compileall -q antelope_scheduler
 	$(BIN)/pytest -n 4 --dist worksteal $(ARGS)
 
 test-slow: $(VENV)/.has-dev $(SERVER)
